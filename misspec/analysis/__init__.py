@@ -1,0 +1,1 @@
+"""What a result means: credible sets, performance measures, diagnostics, figures and reports."""

@@ -1,0 +1,47 @@
+"""Survival curves that assume no family."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+
+def _at_risk(
+    time: np.ndarray, event: np.ndarray, entry: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    times, events = np.unique(time[event > 0], return_counts=True)
+    entered = len(time) if entry is None else np.searchsorted(np.sort(entry), times)
+    return times, entered - np.searchsorted(np.sort(time), times), events
+
+
+def kaplan_meier(time: ArrayLike, event: ArrayLike, entry: ArrayLike | None = None) -> pd.DataFrame:
+    """The estimate at each event time, with Greenwood's SE. A subject is at risk on (entry, time]."""
+    times, at_risk, events = _at_risk(
+        np.asarray(time, float), np.asarray(event), None if entry is None else np.asarray(entry, float)
+    )
+    survival = np.cumprod(1 - events / at_risk)
+    with np.errstate(all="ignore"):
+        se = survival * np.sqrt(np.cumsum(events / at_risk / (at_risk - events)))
+    return pd.DataFrame({"time": times, "n_risk": at_risk, "n_event": events, "survival": survival, "se": se})
+
+
+def kaplan_meier_at(
+    grid: np.ndarray, time: np.ndarray, event: np.ndarray, entry: np.ndarray | None = None
+) -> np.ndarray:
+    times, at_risk, events = _at_risk(time, event, entry)
+    return np.cumprod([1, *(1 - events / np.maximum(at_risk, events))])[
+        np.searchsorted(times, grid, side="right")
+    ]
+
+
+def turnbull(lower: np.ndarray, upper: np.ndarray, iterations: int = 1000) -> pd.DataFrame:
+    """The counterpart for events known to lie in (lower, upper], by Turnbull's (1976) EM algorithm."""
+    ends = np.unique(upper)
+    first = np.where(lower == upper, np.searchsorted(ends, lower), np.searchsorted(ends, lower, side="right"))
+    last, mass = np.searchsorted(ends, upper) + 1, np.full(len(ends), 1 / len(ends))
+    for _ in range(iterations):
+        cumulative = np.concatenate([[0], np.cumsum(mass)])
+        pull = 1 / (cumulative[last] - cumulative[first]) / len(lower)
+        mass *= np.cumsum(np.bincount(first, pull, len(ends) + 1) - np.bincount(last, pull, len(ends) + 1))[
+            :-1
+        ]
+    return pd.DataFrame({"time": ends, "survival": 1 - np.cumsum(mass)})[np.isfinite(ends)]

@@ -1,0 +1,210 @@
+"""Figures for effects that were selected for significance."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from misspec.analysis.performance import POINT_ESTIMATES, nonnull_calibration, sets_of
+from misspec.analysis.plots.style import (
+    GREY,
+    INK,
+    Figure,
+    height_of_rows,
+    label_rows,
+    legend,
+    looks,
+    panels,
+    styled,
+)
+from misspec.analysis.scores import Scores
+
+_MOST_POINTS = 3000
+_DIAGONAL = {"color": GREY, "linestyle": "--", "linewidth": 0.9}
+_CORRECTIONS = looks(["naive", "conditional", "Bayesian"])
+
+
+def _by_scenario(result: Scores, scenario: dict[str, Any]) -> dict[str, pd.DataFrame]:
+    table = result.select(result.estimates, **scenario)
+    table = table[table["status"] == "ok"]
+    return dict(list(table.groupby(result.scenario_texts(table), sort=False))[:12])
+
+
+@styled
+def absolute_errors(result: Scores, **scenario: Any) -> Figure:
+    """Box plots of the absolute error of each method's point estimates."""
+    groups, style = _by_scenario(result, scenario), looks(result.methods)
+    first = next(iter(groups.values()))
+    estimators = [
+        (method, point)
+        for method, rows in first.groupby("method", sort=False)
+        for point in POINT_ESTIMATES
+        if point in rows
+        and rows[point].notna().any()
+        and (point == "mean" or not rows[point].equals(rows["mean"]))
+    ]
+    names = [f"{method}: {point}" for method, point in estimators]
+    figure, axes = panels(
+        list(groups), "absolute error", height=height_of_rows(names) + 0.5, sharex=True, sharey=True
+    )
+    for axis, table in zip(axes, groups.values(), strict=True):
+        errors = [
+            (table[point] - table["truth"])[table["method"] == method].abs().dropna()
+            for method, point in estimators
+        ]
+        boxes = axis.boxplot(
+            errors,
+            positions=range(len(names)),
+            orientation="horizontal",
+            showfliers=False,
+            patch_artist=True,
+            manage_ticks=False,
+            medianprops={"color": INK},
+        )
+        for box, (method, _) in zip(boxes["boxes"], estimators, strict=True):
+            box.set_facecolor(style[method]["color"])
+    label_rows(axes[0], names)
+    return figure
+
+
+@styled
+def interval_lengths(
+    result: Scores, x: str = "spike-slab", y: str = "conditional", naive: str = "naive", **scenario: Any
+) -> Figure:
+    """The length of one method's set against another's, coloured by the size of the naive estimate."""
+    groups = _by_scenario(result, scenario)
+    figure, axes = panels(list(groups), f"length: {x}", f"length: {y}", height=2.6, sharex=True, sharey=True)
+    for axis, table in zip(axes, groups.values(), strict=True):
+        table = table[table["replicate"] < _MOST_POINTS]
+        wide = table.assign(length=sets_of(table).lengths).pivot(
+            index="replicate", columns="method", values=["length", "mean"]
+        )
+        plain = wide["length"][naive].median()
+        dots = axis.scatter(
+            wide["length"][x],
+            wide["length"][y],
+            c=wide["mean"][naive].abs(),
+            s=7,
+            cmap="viridis",
+            vmin=0,
+            vmax=1.5 * plain,
+        )
+        axis.axline((0, 0), slope=1, **_DIAGONAL)
+        axis.plot(plain, plain, "+", color="#bd1f01", markersize=12)
+    figure.colorbar(dots, ax=axes, label="|naive estimate|", extend="max")
+    legend(
+        figure,
+        [
+            ("equal lengths", _DIAGONAL),
+            ("naive length", {"color": "#bd1f01", "marker": "+", "markersize": 10, "linestyle": ""}),
+        ],
+    )
+    return figure
+
+
+@styled
+def calibration(result: Scores, **scenario: Any) -> Figure:
+    """The share of effects that are real, against the probability that each method gave them."""
+    groups, style = _by_scenario(result, scenario), looks(result.methods)
+    figure, axes = panels(
+        list(groups), "stated P(non-null)", "share that are non-null", height=2.6, sharex=True, sharey=True
+    )
+    shown = {}
+    for axis, table in zip(axes, groups.values(), strict=True):
+        axis.plot([0, 1], [0, 1], **_DIAGONAL)
+        for method, rows in nonnull_calibration(table, []).groupby("method", sort=False):
+            axis.errorbar(
+                rows["stated"],
+                rows["value"],
+                1.96 * rows["mcse"].fillna(0),
+                linewidth=1.2,
+                **shown.setdefault(method, style[method]),
+            )
+        axis.set_ylim(-0.03, 1.03)
+    legend(figure, [*shown.items(), ("calibrated", _DIAGONAL)])
+    return figure
+
+
+@styled
+def spike_slab(correction: Any, rows: list[int] | None = None) -> Figure:
+    """Posteriors with their point mass and HPD set: by default, for a few rows from the weakest up."""
+    order = np.argsort(np.abs(correction.table["naive_z"].to_numpy()))
+    rows = rows or list(order[np.unique(np.round(np.linspace(0, 1, 6) ** 2 * (len(order) - 1)).astype(int))])
+    posterior = correction.posterior(np.array(rows))
+    sets, colour = posterior.hpd(correction.level), _CORRECTIONS["Bayesian"]["color"]
+    titles = [
+        f"z = {correction.table['naive_z'].iloc[row]:.2f}, P(zero) = {atom:.2f}"
+        for row, atom in zip(rows, posterior.atom, strict=True)
+    ]
+    figure, axes = panels(titles, correction.scale, "posterior density")
+    for place, axis in enumerate(axes):
+        nodes, density = posterior.curve(place)
+        seen = nodes[density > density.max() / 500]
+        axis.plot(nodes, density, color=colour)
+        for low, high in sets[place].intervals:
+            axis.fill_between(
+                nodes, density, where=(low <= nodes) & (nodes <= high), color=colour, alpha=0.25, linewidth=0
+            )
+        if (atom := posterior.atom[place]) > 0.005:
+            top = density.max() * atom / max(1 - atom, 0.1)
+            axis.plot(
+                [0, 0],
+                [0, top],
+                color=INK,
+                marker="o",
+                markevery=[1],
+                markerfacecolor=INK if 0 in sets[place] else "white",
+            )
+            seen = np.append(seen, 0)
+        axis.axvline(
+            correction.table["naive_estimate"].iloc[rows[place]],
+            color=_CORRECTIONS["naive"]["color"],
+            linestyle="--",
+        )
+        axis.set(
+            xlim=(seen.min() - np.ptp(seen) / 20, seen.max() + np.ptp(seen) / 20), ylim=(0, None), yticks=[]
+        )
+        axis.set_title(f"{titles[place]}\n{sets[place]}", fontsize=8)
+    key = {"color": colour, "alpha": 0.35, "linewidth": 7}
+    naive = {"color": _CORRECTIONS["naive"]["color"], "linestyle": "--"}
+    legend(
+        figure,
+        [
+            (f"{100 * correction.level:g}% HPD set", key),
+            ("point mass (filled if in the set)", {"color": INK, "marker": "o"}),
+            ("naive estimate", naive),
+        ],
+    )
+    return figure
+
+
+@styled
+def corrected(correction: Any) -> Figure:
+    """Corrected against naive effects, and how much of each effect survives against its z."""
+    table = correction.table.iloc[:: len(correction.table) // _MOST_POINTS + 1]
+    figure, (effects, shares) = panels(["", ""], height=3.0)
+    reach = 1.1 * table["naive_estimate"].abs().max()
+    effects.plot([-reach, reach], [-reach, reach], **_DIAGONAL)
+    shares.axhline(1, **_DIAGONAL)
+    shares.axvline(-ndtri(correction.test.alpha / correction.test.sides), color=GREY, linestyle=":")
+    for name, column in (("conditional", "conditional_mean"), ("Bayesian", "bayes_mean")):
+        kept = (table[column] / table["naive_estimate"]).clip(lower=-1)
+        effects.plot(
+            table["naive_estimate"],
+            kept * table["naive_estimate"],
+            linestyle="",
+            alpha=0.75,
+            markersize=3.5,
+            **_CORRECTIONS[name],
+        )
+        shares.plot(
+            table["naive_z"].abs(), kept, linestyle="", alpha=0.75, markersize=3.5, **_CORRECTIONS[name]
+        )
+    effects.set(xlabel=f"naive {correction.scale}", ylabel=f"corrected {correction.scale}")
+    shares.set(xlabel="|z|", ylabel="corrected / naive", ylim=(min(0, shares.get_ylim()[0]), None))
+    entries = [
+        (f"{name} mean", _CORRECTIONS[name] | {"linestyle": ""}) for name in ("conditional", "Bayesian")
+    ]
+    legend(figure, [*entries, ("no correction", _DIAGONAL), ("threshold", {"color": GREY, "linestyle": ":"})])
+    return figure

@@ -1,0 +1,204 @@
+"""Figures of performance measures."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import Normalize, TwoSlopeNorm
+
+from misspec.analysis.plots.style import (
+    GREY,
+    INK,
+    Figure,
+    height_of_rows,
+    label_rows,
+    legend,
+    looks,
+    panels,
+    styled,
+    wrapped,
+)
+from misspec.analysis.scores import Scores
+from misspec.analysis.tables import label, number
+
+_ZIP_LINES = 400
+_MOST_FACETS = 8
+
+
+def _ideal(result: Scores, measure: str) -> float:
+    return result.level if measure.endswith("coverage") else 0.0
+
+
+def _words(measure: str) -> str:
+    return measure.replace("_", " ").replace("rmse", "RMSE").replace("mse", "MSE").replace(" se", " SE")
+
+
+def _measured(
+    result: Scores, measures: Sequence[str], estimand: str | None, scenario: dict[str, Any]
+) -> pd.DataFrame:
+    return result.select(
+        result.performance(measures), estimand=estimand or result.main_estimands[0], **scenario
+    )
+
+
+@styled
+def lollipop(result: Scores, measure: str = "bias", estimand: str | None = None, **scenario: Any) -> Figure:
+    """A measure in every scenario, with its 95% Monte Carlo interval, as a stick from its ideal value."""
+    table, style, ideal = (
+        _measured(result, [measure], estimand, scenario),
+        looks(result.methods),
+        _ideal(result, measure),
+    )
+    names = result.scenario_texts(table)
+    several = names.nunique() > 1
+    table = table.assign(
+        row=names if several else table["method"], panel=table["method"] if several else names
+    )
+    rows, groups = list(table["row"].unique()), dict(list(table.groupby("panel", sort=False)))
+    x_label = f"{_words(measure)} of {table['estimand'].iloc[0]}"
+    figure, axes = panels(list(groups), "", "", 5, max(height_of_rows(rows), 1.2), sharex=True, sharey=True)
+    for axis, (title, group) in zip(axes, groups.items(), strict=True):
+        places, colours = group["row"].map(rows.index), [style[method]["color"] for method in group["method"]]
+        axis.axvline(ideal, color=GREY, linewidth=0.8)
+        axis.hlines(places, ideal, group["value"], colours, linewidth=1.2)
+        axis.scatter(group["value"], places, c=colours, s=24, zorder=3)
+        axis.errorbar(
+            group["value"],
+            places,
+            xerr=1.96 * group["mcse"],
+            fmt="none",
+            ecolor=INK,
+            elinewidth=0.7,
+            capsize=2,
+            zorder=4,
+        )
+        axis.set_title(wrapped(title, 62 // min(len(groups), 5), 6))
+        axis.tick_params(axis="x", labelsize=8, rotation=90 * (len(groups) > 3))
+    label_rows(axes[0], rows)
+    figure.supxlabel(wrapped(x_label, 90))
+    return figure
+
+
+@styled
+def against(
+    result: Scores,
+    x: str,
+    measures: Sequence[str] = ("bias", "coverage"),
+    estimand: str | None = None,
+    **scenario: Any,
+) -> Figure:
+    """Measures against one of the scenario's values, such as the degree of misspecification."""
+    table, style = _measured(result, measures, estimand, scenario), looks(result.methods)
+    table = table.assign(
+        facet=result.scenario_texts(table, [n for n in result.varying if n != x and table[n].nunique() > 1])
+    )
+    facets = list(table["facet"].unique())[:_MOST_FACETS]
+    cells = [(facet, measure) for facet in facets for measure in measures]
+    figure, axes = panels(
+        [facet for facet, _ in cells],
+        x,
+        columns=len(measures),
+        height=2.5 if len(facets) == 1 else 1.8,
+        sharex=True,
+        sharey="col",
+    )
+    numeric = pd.api.types.is_numeric_dtype(table[x])
+    for axis, (facet, measure) in zip(axes, cells, strict=True):
+        axis.axhline(_ideal(result, measure), color=GREY, linewidth=0.8, linestyle="--")
+        for method, rows in table[(table["facet"] == facet) & (table["measure"] == measure)].groupby(
+            "method", sort=False
+        ):
+            rows = rows.sort_values(x) if numeric else rows
+            places = rows[x] if numeric else [wrapped(label(value), 14) for value in rows[x]]
+            axis.errorbar(places, rows["value"], 1.96 * rows["mcse"], linewidth=1.2, **style[method])
+        axis.set_ylabel(wrapped(f"{_words(measure)} of {table['estimand'].iloc[0]}", 22))
+    legend(figure, ((method, style[method]) for method in table["method"].unique()))
+    return figure
+
+
+@styled
+def zip_plot(result: Scores, estimand: str | None = None, **scenario: Any) -> Figure:
+    """Each method's intervals about the truth in one scenario, ranked by how far they miss it."""
+    estimand, scenario = estimand or result.main_estimands[0], result.one_scenario(**scenario)
+    table, style = result.select(result.estimates, estimand=estimand, **scenario), looks(result.methods)
+    groups = dict(list(table.groupby("method", sort=False)))
+    figure, axes = panels(
+        list(groups), "interval less the truth", "centile of |error| / SD", 4, sharex=True, sharey=True
+    )
+    for axis, (method, rows) in zip(axes, groups.items(), strict=True):
+        rows = rows[(rows["status"] == "ok") & rows["covered"].notna()]
+        order = np.argsort((np.abs(rows["mean"] - rows["truth"]) / rows["sd"]).to_numpy())
+        centiles = np.linspace(0, 100, min(len(order), _ZIP_LINES))
+        rows = rows.iloc[order[np.round(centiles / 100 * (len(order) - 1)).astype(int)]]
+        colours = [style[method]["color"] if covered else INK for covered in rows["covered"]]
+        axis.hlines(
+            centiles,
+            rows["lower"] - rows["truth"],
+            rows["upper"] - rows["truth"],
+            colours or INK,
+            linewidth=0.6,
+        )
+        axis.axvline(0, color=INK, linewidth=0.8)
+        axis.axhline(100 * result.level, color=GREY, linestyle="--", linewidth=0.8)
+    figure.suptitle(wrapped(", ".join(filter(None, [estimand, result.describe_scenario(scenario)])), 90))
+    legend(
+        figure,
+        [("misses the truth", {"color": INK}), ("nominal coverage", {"color": GREY, "linestyle": "--"})],
+    )
+    return figure
+
+
+@styled
+def heat_map(
+    result: Scores,
+    estimand: str | None = None,
+    measures: Sequence[str] = ("bias", "coverage"),
+    **scenario: Any,
+) -> Figure:
+    """Measures as coloured tables of scenario by method. Paler is better."""
+    table = _measured(result, measures, estimand, scenario)
+    names = result.scenario_texts(table) if len(result.varying) != 1 else table[result.varying[0]].map(label)
+    rows, methods = list(names.unique()), list(table["method"].unique())
+    titles = [f"{_words(measure)} of {table['estimand'].iloc[0]}" for measure in measures]
+    figure, axes = panels(
+        titles, "method", ", ".join(result.varying), 1, max(height_of_rows(rows) + 0.04 * len(rows) + 0.7, 2)
+    )
+    for axis, measure in zip(axes, measures, strict=True):
+        chosen = table.assign(row=names)[table["measure"] == measure]
+        grid = (
+            chosen.pivot(index="row", columns="method", values="value")
+            .reindex(index=rows, columns=methods)
+            .to_numpy()
+        )
+        reach = np.abs(grid[np.isfinite(grid)]).max(initial=1e-12)
+        is_coverage = measure.endswith("coverage")
+        norm = TwoSlopeNorm(result.level, 0, 2 * result.level) if is_coverage else Normalize(-reach, reach)
+        axis.imshow(grid, "RdBu" if is_coverage else "PuOr", norm, aspect="auto")
+        for (row, column), value in np.ndenumerate(grid):
+            text = (
+                f"{value:.0%}"
+                if is_coverage and np.isfinite(value)
+                else number(value, 2)
+                if abs(value) >= reach / 1000
+                else "0" * int(np.isfinite(value))
+            )
+            axis.text(
+                column,
+                row,
+                text,
+                ha="center",
+                va="center",
+                fontsize=7.5,
+                color="white" if abs(norm(value) - 0.5) > 0.3 else INK,
+            )
+        label_rows(axis, rows)
+        axis.set_xticks(
+            range(len(methods)),
+            [wrapped(name, 16, 3) for name in methods],
+            rotation=35,
+            ha="right",
+            rotation_mode="anchor",
+            fontsize=8,
+        )
+    return figure

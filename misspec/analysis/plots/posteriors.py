@@ -1,0 +1,99 @@
+"""Figures of what the methods say: their posteriors for one data set, and their curves."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.stats import gaussian_kde
+
+from misspec.analysis.draws import resample
+from misspec.analysis.performance import curve_points
+from misspec.analysis.plots.style import INK, Figure, legend, looks, panels, styled
+from misspec.analysis.scores import Scores
+from misspec.errors import InputError
+
+MOST_PANELS = 12
+_TRUTH = {"color": INK, "linestyle": "--", "linewidth": 1.2}
+
+type Weighted = tuple[np.ndarray, np.ndarray]
+
+
+class HasPosteriors(Protocol):
+    methods: list[str]
+
+    def densities(
+        self, estimand: str | None, **where: Any
+    ) -> tuple[str, Mapping[str, tuple[Mapping[str, Weighted], float]]]:
+        """The estimand's name and, for each panel's title, each method's weighted draws and the truth or NaN."""
+
+
+def _density(axis: Axes, draws: Weighted, colour: str) -> None:
+    values = np.sort(draws[0])[resample(draws[1][np.argsort(draws[0])], 2000)]
+    values = values[np.isfinite(values)]
+    if len(values) < 20 or np.ptp(values) == 0:
+        return
+    low, high = np.quantile(values, [0.002, 0.998])
+    grid = np.linspace(low, high + 1e-12 * abs(high), 200)
+    density = gaussian_kde(values[(low <= values) & (values <= high)])(grid) * len(values) / 2000
+    axis.plot(grid, density, color=colour)
+    axis.fill_between(grid, density, color=colour, alpha=0.12, linewidth=0)
+
+
+@styled
+def posteriors(result: HasPosteriors, estimand: str | None = None, **where: Any) -> Figure:
+    """The posterior of one quantity under each likelihood. For a study, `where` has `replicate` and scenario values."""
+    name, found = result.densities(estimand, **where)
+    style = looks(result.methods)
+    figure, axes = panels(list(found), name, "posterior density")
+    for axis, (by_method, truth) in zip(axes, found.values(), strict=True):
+        for method, draws in by_method.items():
+            _density(axis, draws, style[method]["color"])
+        axis.axvline(truth, **_TRUTH)
+        axis.set(ylim=(0, None), yticks=[])
+    shown = dict.fromkeys(method for by_method, _ in found.values() for method in by_method)
+    has_truth = any(np.isfinite(truth) for _, truth in found.values())
+    legend(figure, [*((m, {"color": style[m]["color"]}) for m in shown), *[("truth", _TRUTH)] * has_truth])
+    return figure
+
+
+@styled
+def curves(
+    result: Scores, estimand: str = "survival", replicate: int | None = None, **scenario: Any
+) -> Figure:
+    """Each method's curve and band against the truth: averaged over replicates, or for one `replicate`."""
+    points, style = curve_points(result.select(result.estimates, **scenario), estimand), looks(result.methods)
+    if replicate is not None:
+        points = points[points["replicate"] == replicate]
+    if points.empty:
+        raise InputError(f"There is no curve named {estimand!r} to draw.")
+    values = points[["truth", "mean", "lower", "upper"]].where(points["status"] == "ok")
+    keys = [points[name] for name in (*result.varying, "method", "at")]
+    means = values.groupby(keys, sort=False, dropna=False).mean().reset_index()
+    titles = result.scenario_texts(means, [name for name in result.varying if means[name].nunique() > 1])
+    groups = dict(list(means.groupby(titles, sort=False))[:MOST_PANELS])
+    figure, axes = panels(
+        list(groups),
+        "time" if estimand == "survival" else "coordinate",
+        estimand,
+        4,
+        2.1,
+        sharex=True,
+        sharey=True,
+    )
+    for axis, group in zip(axes, groups.values(), strict=True):
+        for method, rows in group.sort_values("at").groupby("method", sort=False):
+            axis.fill_between(
+                rows["at"],
+                rows["lower"],
+                rows["upper"],
+                color=style[method]["color"],
+                alpha=0.22,
+                linewidth=0,
+            )
+            axis.plot(rows["at"], rows["mean"], color=style[method]["color"])
+        axis.plot(group.groupby("at")["truth"].mean(), **_TRUTH)
+    legend(
+        figure, [*((m, {"color": style[m]["color"]}) for m in means["method"].unique()), ("truth", _TRUTH)]
+    )
+    return figure

@@ -1,0 +1,190 @@
+"""The one style of every figure, and the layout helpers that keep long labels apart."""
+
+import functools
+import io
+import itertools
+import math
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import matplotlib.figure
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+DPI = 160
+WIDTH = 8.0
+INK, GREY = "#1d2329", "#8a939c"
+# Petroff's (2021) ten colours, which stay distinct under the common kinds of colour blindness.
+_PALETTE = (
+    "#3f90da",
+    "#ffa90e",
+    "#bd1f01",
+    "#832db6",
+    "#94a4a2",
+    "#a96b59",
+    "#e76300",
+    "#b9ac70",
+    "#717581",
+    "#92dadd",
+)
+_MARKERS = "osD^vPX<>*"
+_USUAL_PLACES = (
+    "exponential",
+    "weibull",
+    "gamma",
+    "lognormal",
+    "loglogistic",
+    "gompertz",
+    "gengamma",
+    "piecewise",
+)
+_WIDE_SCRIPT_FONTS = (
+    "Noto Sans CJK JP",
+    "Noto Sans CJK SC",
+    "PingFang SC",
+    "Hiragino Sans",
+    "Microsoft YaHei",
+    "Arial Unicode MS",
+    "Noto Sans Devanagari",
+    "Noto Sans Thai",
+)
+
+
+@functools.cache
+def _settings() -> Any:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    return {
+        "font.family": ["DejaVu Sans", *(name for name in _WIDE_SCRIPT_FONTS if name in installed)],
+        "font.size": 9,
+        "axes.titlesize": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.edgecolor": GREY,
+        "axes.formatter.useoffset": False,
+        "axes.prop_cycle": mpl.cycler(color=_PALETTE),
+        "figure.labelsize": 9,
+        "figure.titlesize": 10,
+        "legend.frameon": False,
+        "lines.markersize": 4.5,
+        "text.parse_math": False,  # a user's label with dollar signs is text
+    }
+
+
+def styled[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(function)
+    def with_style(*args: P.args, **kwargs: P.kwargs) -> T:
+        with mpl.rc_context(_settings()):
+            return function(*args, **kwargs)
+
+    return with_style
+
+
+class Figure(matplotlib.figure.Figure):
+    """Ticks are made when a figure is drawn, so the style has to hold then too."""
+
+    @styled
+    def draw(self, renderer: Any) -> None:
+        super().draw(renderer)
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=100)
+        return buffer.getvalue()
+
+
+def wrapped(text: object, width: int, most_lines: int = 4) -> str:
+    """Text broken at spaces where it can be, counting East Asian characters as two columns."""
+
+    def columns(part: str) -> int:
+        return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in part)
+
+    lines = [""]
+    for word in str(text).split():
+        if lines[-1] and columns(lines[-1] + word) >= width:
+            lines.append("")
+        for character in " " * bool(lines[-1]) + word:
+            if columns(lines[-1]) >= width:
+                lines.append("")
+            lines[-1] += character
+    if len(lines) > most_lines:  # long labels tend to differ at their ends
+        lines = [*lines[: most_lines - 2], lines[most_lines - 2][:-1] + "…", lines[-1]]
+    return "\n".join(lines)
+
+
+def looks(names: Sequence[str]) -> dict[str, dict[str, str]]:
+    """A colour and a marker for each of a result's methods. A survival family has the same ones everywhere."""
+    taken = {name: _USUAL_PLACES.index(name) for name in names if name in _USUAL_PLACES}
+    free = (place for place in itertools.count() if place not in taken.values())
+    places = {name: taken[name] if name in taken else next(free) for name in names}
+    return {
+        name: {"color": _PALETTE[i % 10], "marker": _MARKERS[(i + i // 10) % 10]}
+        for name, i in places.items()
+    }
+
+
+def panels(
+    titles: Sequence[object],
+    x_label: str = "",
+    y_label: str = "",
+    columns: int = 3,
+    height: float = 2.4,
+    **sharing: Any,
+) -> tuple[Figure, list[Axes]]:
+    """A grid of titled panels, with labels on its outer edge."""
+    rows = math.ceil(len(titles) / min(columns, len(titles)))
+    columns = math.ceil(len(titles) / rows)
+    texts = [wrapped(title, 84 // columns - 2) for title in titles]
+    title_height = 0.15 * max(text.count("\n") for text in texts)
+    figure = Figure(
+        figsize=(
+            WIDTH,
+            0.5 + rows * (height * (1.35 if len(titles) == 1 and height < 3 else 1) + title_height),
+        ),
+        layout="constrained",
+    )
+    axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for place, (axis, text) in enumerate(zip(axes, texts, strict=False)):
+        axis.set_title(text)
+        if place + columns >= len(titles):
+            axis.set_xlabel(wrapped(x_label, 84 // columns))
+            axis.tick_params(labelbottom=True)
+        if place % columns == 0:
+            axis.set_ylabel(wrapped(y_label, int(min(height, 5) * 12)))
+        axis.locator_params(axis="x", nbins=max(3, 12 // columns))
+    for axis in axes[len(titles) :]:
+        axis.remove()
+    return figure, axes[: len(titles)]
+
+
+def legend(figure: Figure, entries: Iterable[tuple[object, dict[str, Any]]]) -> None:
+    """A key below the panels, which makes the figure taller instead of covering anything."""
+    handles = [Line2D([], [], label=wrapped(name, 30, 3), **style) for name, style in entries]
+    labels = [str(handle.get_label()) for handle in handles]
+    longest = max(len(line.encode("gb18030", "replace")) for text in labels for line in text.split("\n"))
+    columns = max(1, min(len(handles), 108 // (longest + 9)))
+    lines = math.ceil(len(handles) / columns) * (1.4 + max(text.count("\n") for text in labels))
+    figure.set_figheight(figure.get_figheight() + 0.14 * lines)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def label_rows(axis: Axes, names: Sequence[object], width: int = 34) -> None:
+    """Names down the left side, the first on top."""
+    axis.set_yticks(range(len(names)), [wrapped(name, width, 3) for name in names], fontsize=8)
+    axis.set_ylim(len(names) - 0.5, -0.5)
+
+
+def height_of_rows(names: Sequence[object], width: int = 34) -> float:
+    return 0.7 + len(names) * (0.2 + 0.125 * max(wrapped(name, width, 3).count("\n") for name in names))
+
+
+def log_axis(axis: Any) -> None:
+    """Plain numbers on a logarithmic x or y axis."""
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+    low, high = sorted(axis.get_view_interval())
+    if high < 300 * low:
+        axis.set_major_locator(mpl.ticker.LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3)))

@@ -1,0 +1,93 @@
+"""Figures of survival models fitted to real data."""
+
+from typing import Any
+
+import numpy as np
+
+from misspec.analysis.plots.posteriors import MOST_PANELS
+from misspec.analysis.plots.style import GREY, INK, Figure, legend, log_axis, looks, panels, styled
+
+_FOLLOW_UP = {"color": GREY, "linestyle": ":"}
+_OBSERVED = {"color": INK, "linewidth": 1.2}
+
+
+def _families(
+    fit: Any, quantity: str, y_label: str
+) -> tuple[Figure, list[Any], list[tuple[str, dict[str, Any]]]]:
+    style, profiles = looks(fit.methods), fit.profiles[:MOST_PANELS]
+    figure, axes = panels(
+        profiles, fit.time_name, y_label, 2 if len(profiles) == 4 else 3, 2.9, sharex=True, sharey=True
+    )
+    times = np.linspace(fit.origin, max(fit.horizon, fit.follow_up), 81)[int(quantity == "hazard") :]
+    for family in fit.methods:
+        middle, lower, upper = fit.band(family, quantity, times)
+        for place, axis in enumerate(axes):
+            axis.plot(times, middle[place], color=style[family]["color"], linewidth=1.3)
+            if family == fit.preferred:
+                axis.fill_between(
+                    times, lower[place], upper[place], color=style[family]["color"], alpha=0.22, linewidth=0
+                )
+    for axis in axes:
+        axis.axvline(fit.follow_up, **_FOLLOW_UP)
+    entries = [
+        (f"{name} (with band)" if name == fit.preferred else name, {"color": style[name]["color"]})
+        for name in fit.methods
+    ]
+    return figure, axes, [*entries, ("end of follow-up", _FOLLOW_UP)]
+
+
+@styled
+def survival(fit: Any) -> Figure:
+    """Every family against Kaplan-Meier, out to the horizon, with the end of follow-up marked."""
+    figure, axes, entries = _families(
+        fit, "survival", f"survival, given alive at {fit.origin:g}" if fit.origin else "survival"
+    )
+    observed = fit.nonparametric()
+    for axis, profile in zip(axes, fit.profiles, strict=False):
+        if profile in observed:
+            axis.step(
+                [fit.origin, *observed[profile]["time"]],
+                [1, *observed[profile]["survival"]],
+                where="post",
+                **_OBSERVED,
+            )
+        axis.set_ylim(0, 1.02)
+    legend(figure, [*entries, *[(fit.nonparametric_name, _OBSERVED)] * bool(observed)])
+    return figure
+
+
+@styled
+def hazards(fit: Any) -> Figure:
+    """Every family's hazard. Their differences beyond follow-up are assumptions, not findings."""
+    figure, axes, entries = _families(fit, "hazard", "hazard")
+    heights = np.concatenate([line.get_ydata() for axis in axes for line in axis.lines[:-1]])
+    low, high = np.quantile(heights[np.isfinite(heights) & (heights > 0)], [0.02, 0.99])
+    axes[0].set(yscale="log", ylim=(max(low, high / 1e4) / 2, high * 2))
+    log_axis(axes[0].yaxis)
+    legend(figure, entries)
+    return figure
+
+
+@styled
+def predictive(fit: Any) -> Figure:
+    """The data's Kaplan-Meier curve among those of trials simulated from each family, censored alike."""
+    checks, style = (
+        {family: own.predictive for family, own in fit.families.items() if own.sample},
+        looks(fit.methods),
+    )
+    titles = [f"{family}: p = {check.p_value:.2f}" for family, check in checks.items()]
+    figure, axes = panels(titles, fit.time_name, "Kaplan-Meier", 4, 2.0, sharex=True, sharey=True)
+    for axis, (family, check) in zip(axes, checks.items(), strict=True):
+        axis.fill_between(
+            check.grid,
+            *np.quantile(check.replicated, [0.025, 0.975], axis=0),
+            color=style[family]["color"],
+            alpha=0.45,
+            linewidth=0,
+        )
+        axis.plot(check.grid, check.observed, **_OBSERVED)
+    legend(
+        figure,
+        [("observed", _OBSERVED), ("95% of simulated trials", {"color": GREY, "alpha": 0.5, "linewidth": 7})],
+    )
+    return figure

@@ -1,0 +1,69 @@
+"""Running PyTensor expressions on NumPy arrays, without the seconds that native compilation takes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pytensor.compile.mode import Mode
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.rewriting import inline_ofg_node
+from pytensor.link.vm import VMLinker
+from pytensor.graph import FunctionGraph, node_rewriter
+from pytensor.graph.rewriting.basic import in2out
+
+type Tensor = Any
+"""A PyTensor variable."""
+
+_CACHED_CELLS = 2**15
+PYTHON_MODE = Mode(VMLinker(use_cloop=False, c_thunks=False), "minimum_compile").including("merge")
+
+
+class ElementwiseGraph(OpFromGraph):
+    """A long formula packed into one node, which keeps a model quick to build."""
+
+
+@node_rewriter([ElementwiseGraph])
+def unpack(fgraph: FunctionGraph, node: Any) -> list[Tensor]:
+    return inline_ofg_node(node)
+
+
+def python_function(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[np.ndarray]]:
+    fgraph = FunctionGraph(outputs=list(outputs), copy_inputs=False)
+    in2out(unpack, local_check_parameter_to_ninf_switch).rewrite(fgraph)
+    return pytensor.function(list(inputs), fgraph.outputs, mode=PYTHON_MODE, on_unused_input="ignore")
+
+
+def evaluate(
+    outputs: Sequence[Tensor], inputs: Mapping[Tensor, np.ndarray] | None = None, each_row: bool = False
+) -> list[np.ndarray]:
+    """The values of some expressions. With `each_row`, one for each row of the inputs, stacked."""
+    inputs = inputs or {}
+    function = python_function(list(inputs), outputs)
+    with np.errstate(all="ignore"):
+        if not each_row:
+            return [np.asarray(value) for value in function(*inputs.values())]
+        rows = [function(*row) for row in zip(*inputs.values(), strict=True)]
+    return [np.array(values) for values in zip(*rows, strict=True)]
+
+
+class Numeric:
+    """A function of (t, parameters) in tensors, made callable on t[row, column] and parameters[row]."""
+
+    def __init__(
+        self, formula: Callable[[Tensor, Mapping[str, Tensor]], Tensor], names: Sequence[str]
+    ) -> None:
+        t, self._parameters = pt.matrix("t"), {name: pt.col(name) for name in names}
+        self._function = python_function([t, *self._parameters.values()], [formula(t, self._parameters)])
+
+    @np.errstate(all="ignore")
+    def __call__(self, t: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        result, step = np.empty(t.shape), max(1, _CACHED_CELLS // max(t.shape[1], 1))
+        for first in range(0, len(t), step):
+            rows = slice(first, first + step)
+            result[rows] = self._function(
+                t[rows], *(parameters[name][rows, None] for name in self._parameters)
+            )[0]
+        return result

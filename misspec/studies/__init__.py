@@ -1,0 +1,1 @@
+"""What is run: generators, samplers, the study loop, its store and the built-in studies."""

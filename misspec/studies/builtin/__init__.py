@@ -1,0 +1,1 @@
+"""The built-in studies. They use only what any user can."""
