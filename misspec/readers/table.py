@@ -1,0 +1,263 @@
+"""A user's table, with its columns found by name and read as numbers or as labels."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from misspec.errors import InputError, check_choice, listing
+from misspec.readers.files import explain, plain, read_delimited, read_workbook
+
+type Source = str | os.PathLike[str] | pd.DataFrame
+
+MISSING = ("", "na", "n/a", "#na", "#n/a", "nan", "-nan", "null", ".", "-", "?", "<na>", "\\n")
+_MISSING_AS_WRITTEN = pa.array(["", "NA", "#NA", "."])
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$"
+
+
+def name_rows(rows: np.ndarray) -> str:
+    """Rows by their number under the header, from 1."""
+    return f"row{'s' * (len(rows) != 1)} {listing((np.asarray(rows[:6]) + 1).tolist())}" + (
+        f" and {len(rows) - 6:,} more" * (len(rows) > 6)
+    )
+
+
+def _is_text(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def _clean_numbers(chunk: pa.Array) -> np.ndarray:
+    try:
+        numbers = chunk.cast(pa.float64())
+    except pa.ArrowInvalid:
+        numbers = pc.if_else(pc.is_in(chunk, _MISSING_AS_WRITTEN), None, chunk).cast(pa.float64())
+    return numbers.to_numpy(zero_copy_only=False)
+
+
+@dataclass
+class UserTable:
+    header: list[str]
+    columns: Sequence[pa.ChunkedArray]
+    separator: str = ""
+    decimal: str | None = None
+    notes: list[str] = field(default_factory=list)
+    frame: pd.DataFrame | None = None
+    """The DataFrame that it came from, if any."""
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    @property
+    def names(self) -> list[str]:
+        return [name.replace("\ufeff", "").strip() for name in self.header]
+
+    def find(self, candidates: Iterable[str]) -> str | None:
+        """The first candidate that is a column, as the table spells it."""
+        known = {plain(name) for name in self.names}
+        return next((self.name(candidate) for candidate in candidates if plain(candidate) in known), None)
+
+    def _place(self, name: str) -> int:
+        places = [i for i, own in enumerate(self.names) if own == name] or [
+            i for i, own in enumerate(self.names) if plain(own) == plain(name)
+        ]
+        if not places:
+            raise InputError(
+                f"There is no column {name!r}. The columns are: {listing(filter(None, self.names), 40)}."
+            )
+        if any(not self.columns[place].equals(self.columns[places[0]]) for place in places[1:]):
+            raise InputError(f"{len(places)} different columns are called {name!r}. Rename all but one.")
+        return places[0]
+
+    def name(self, name: str) -> str:
+        return self.names[self._place(name)]
+
+    def text(self, name: str, rows: np.ndarray | None = None) -> pa.ChunkedArray:
+        """A column as trimmed text, which is null where the value is missing."""
+        column = self.columns[self._place(name)]
+        text = pc.utf8_trim(
+            pc.utf8_trim_whitespace((column if rows is None else column.take(rows)).cast(pa.string())), '"'
+        )
+        return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)), None, text)
+
+    def blank(self, rows: np.ndarray) -> np.ndarray:
+        """Which of some rows have nothing in any cell."""
+        empty = np.ones(len(rows), bool)
+        for column in self.columns:
+            cells = column.take(rows[empty])
+            filled = pc.not_equal(pc.utf8_trim_whitespace(cells), "") if _is_text(cells) else cells.is_valid()
+            empty[empty] = ~filled.fill_null(False).to_numpy()
+        return empty
+
+    def _with_points(self, name: str, text: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Numbers respelt with a decimal point and no digit grouping."""
+
+        def count(pattern: str) -> int:
+            return pc.sum(pc.match_substring_regex(text, pattern)).as_py() or 0
+
+        def could_group(mark: str) -> bool:
+            return count(f"[{mark}]") == count(rf"^[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([.,]\d+)?$")
+
+        text = pc.replace_substring_regex(text, r"(\d)[ \x{a0}\x{202f}'](\d{3})", r"\1\2")
+        decimal, commas, points = self.decimal, count(r"\d,\d|^-?,\d"), count(r"\.")
+        if decimal is None and commas and points:
+            decimal = "." if could_group(",") and not count(r"\.\d+,") else ","
+        elif decimal is None and (commas or points):
+            mark, other = (",", ".") if commas else (".", ",")
+            # With three digits after every mark, 1,234 may be either. Only a file's own style can settle it.
+            usual = (mark == ",") == (self.separator == ";")
+            all_marked = max(commas, points) == count(r"\d")
+            if could_group(mark) and count(rf"[{mark}]\d+[{mark}]"):
+                decimal = other
+            elif could_group(mark) and not usual and not (all_marked and mark == "."):
+                example = text.filter(pc.match_substring(text, mark))[0].as_py()
+                raise InputError(
+                    f"In column {name!r}, {example} may be a fraction or thousands. Give the decimal mark with --decimal '.' or --decimal ','."
+                )
+            else:
+                decimal = mark
+        grouping = "." if decimal == "," else ","
+        if could_group(grouping):
+            text = pc.replace_substring(text, grouping, "")
+        return pc.replace_substring(text, ",", ".") if decimal == "," else text
+
+    def parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A column as numbers, with NaN where one is missing, and the rows that hold something else."""
+        column, none = self.columns[self._place(name)], np.empty(0, int)
+        if (
+            pa.types.is_integer(column.type)
+            or pa.types.is_floating(column.type)
+            or pa.types.is_decimal(column.type)
+        ):
+            return column.cast(pa.float64(), safe=False).to_numpy(), none
+        if _is_text(column) and self.separator != ";" and self.decimal != ",":
+            try:
+                with ThreadPoolExecutor(pa.cpu_count()) as pool:
+                    return np.concatenate([np.empty(0), *pool.map(_clean_numbers, column.chunks)]), none
+            except pa.ArrowInvalid:
+                pass  # not plain numbers, so take the slower, more forgiving way
+        text = self._with_points(name, pc.replace_substring(pc.utf8_lower(self.text(name)), "−", "-"))
+        readable = pc.match_substring_regex(text, _NUMBER)
+        numbers = pc.if_else(readable, text, None).cast(pa.float64()).to_numpy()
+        return numbers, np.flatnonzero(~readable.fill_null(True).to_numpy())
+
+    def numbers(self, name: str) -> np.ndarray:
+        numbers, unreadable = self.parse(name)
+        if len(unreadable):
+            raise InputError(
+                f"Column {self.name(name)!r} must hold numbers, but has {self.text(name, unreadable[:1])[0].as_py()!r} "
+                f"({name_rows(unreadable)}). Correct it, or leave the cell empty if the value is unknown."
+            )
+        return numbers
+
+    def rows(self, rows: np.ndarray) -> pd.DataFrame:
+        """Some rows, exactly as they came."""
+        if self.frame is not None:
+            return self.frame.iloc[rows]
+        mask = np.zeros(len(self), bool)
+        mask[rows] = True
+        chosen = pa.array(mask)
+        kept = [(name, column.filter(chosen)) for name, column in zip(self.names, self.columns, strict=True)]
+        kept = [(name, cells) for name, cells in kept if name or any(cells.to_pylist())]
+        series = [
+            cells.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get).rename(name)
+            for name, cells in kept
+        ]
+        return pd.concat(series, axis=1).set_axis(rows)
+
+
+def _from_frame(frame: pd.DataFrame) -> UserTable:
+    def column(series: pd.Series) -> pa.ChunkedArray:
+        is_mixed = series.dtype == object or isinstance(series.dtype, pd.CategoricalDtype)
+        return pa.chunked_array(pa.array(series.astype("string") if is_mixed else series, from_pandas=True))
+
+    return UserTable(
+        [str(name) for name in frame.columns],
+        [column(frame.iloc[:, i]) for i in range(frame.shape[1])],
+        frame=frame,
+    )
+
+
+def _from_path(path: Path, expected: Collection[str], encoding: str, sheet: str | None) -> UserTable:
+    kind = path.suffix.lower()
+    if kind in (".xlsx", ".xlsm"):
+        return UserTable(*read_workbook(path, expected, sheet))
+    if kind == ".xls":
+        raise InputError(f"{path} is in the old Excel format. Save it as .xlsx or .csv.")
+    if kind in (".parquet", ".pq"):
+        import pyarrow.parquet as pq
+
+        table = pq.read_table(path)
+        return UserTable(table.column_names, table.columns)
+    if kind == ".xpt":
+        frame = pd.read_sas(path, format="xport", encoding=encoding)
+        # pandas decodes the format's zero as the smallest number that it can hold, 5.4e-79.
+        return _from_frame(frame.replace(16.0**-65, 0.0))
+    header, columns, separator, notes = read_delimited(path, expected, encoding)
+    return UserTable(header, columns, separator, notes=notes)
+
+
+def read_table(
+    source: Source,
+    expected: Iterable[str | None],
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+    decimal: str | None = None,
+) -> UserTable:
+    """Read a DataFrame or a file. `expected` are names that mark the header row."""
+    check_choice("decimal mark", decimal or ".", ".,")
+    if isinstance(source, pd.DataFrame):
+        table = _from_frame(source)
+    elif not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"The data must be a DataFrame or the path of a file, not a {type(source).__name__}."
+        )
+    elif not Path(source).is_file():
+        raise InputError(f"There is no file {source}.")
+    else:
+        try:
+            table = _from_path(Path(source), {plain(name) for name in expected if name}, encoding, sheet)
+        except InputError:
+            raise
+        except Exception as error:  # each format's library has its own errors for a damaged file
+            raise explain(Path(source), error, encoding) from None
+    if not len(table):
+        raise InputError("The table has a header and no rows.")
+    table.decimal = decimal
+    return table
+
+
+class Tally:
+    """Which rows are still in use, and why each of the others was left out."""
+
+    def __init__(self, table: UserTable) -> None:
+        self._table, self.used, self._blank = table, np.ones(len(table), bool), 0
+        self._reasons: list[str] = []
+
+    def leave_out(self, flags: Any, reason: str) -> None:
+        rows = np.flatnonzero(self.used & flags)
+        self.used[rows] = False
+        blank = int(self._table.blank(rows).sum()) if len(rows) else 0
+        self._blank += blank
+        if len(rows) > blank:
+            self._reasons.append(f"{len(rows) - blank:,} {reason}")
+
+    def refuse(self, flags: Any, problem: str, remedy: str) -> None:
+        if len(rows := np.flatnonzero(self.used & flags)):
+            raise InputError(f"{problem} in {name_rows(rows)}. {remedy}")
+
+    def summary(self) -> list[str]:
+        """What was read. Raises if nothing is left."""
+        left_out = f" Left out: {'; '.join(self._reasons)}." if self._reasons else ""
+        if not self.used.any():
+            raise InputError(f"No row can be used.{left_out}")
+        return [
+            f"Read {len(self.used) - self._blank:,} rows and used {int(self.used.sum()):,}.{left_out}",
+            *self._table.notes,
+        ]

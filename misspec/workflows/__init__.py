@@ -1,0 +1,1 @@
+"""Whole analyses of real data. Each is the Python twin of a command."""
