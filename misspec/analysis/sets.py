@@ -1,5 +1,6 @@
 """Credible sets as values: one at a time, and many at once."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -49,7 +50,7 @@ class HPDSet:
     def __str__(self) -> str:
         length = self.length
         # Three significant figures of the length tell the ends apart on any scale.
-        decimals = max(0, 2 - int(np.floor(np.log10(length)))) if 0 < length < np.inf else 3
+        decimals = max(0, 2 - math.floor(math.log10(length))) if 0 < length < np.inf else 3
         return " ∪ ".join(
             f"{{{low:g}}}" if low == high else f"[{low:.{decimals}f}, {high:.{decimals}f}]"
             for low, high in self.pieces
@@ -82,6 +83,12 @@ class Sets:
         gaps = self.gaps[row][~np.isnan(self.gaps[row, :, 0])]
         ends = np.concatenate([[self.lower[row]], gaps.ravel(), [self.upper[row]]])
         return HPDSet(tuple((low, high) for low, high in ends.reshape(-1, 2).tolist()))
+
+    def texts(self) -> np.ndarray:
+        """Each set in its readable form."""
+        ends = np.column_stack([self.lower, self.gaps.reshape(len(self.lower), 2 * self.gaps.shape[1]), self.upper])
+        present = ([end for end in row if end == end] for row in ends.tolist())
+        return np.array([str(HPDSet(tuple(zip(row[::2], row[1::2], strict=True)))) for row in present], object)
 
     def take(self, rows: np.ndarray) -> "Sets":
         return Sets(self.lower[rows], self.upper[rows], self.gaps[rows])

@@ -31,7 +31,7 @@ class Curves:
                 f"The {self.family.name} family takes {listing(self.family.parameters)}, not {listing(parameters)}."
             )
         arrays = np.broadcast_arrays(*(np.asarray(value, dtype=float) for value in parameters.values()))
-        self.shape = arrays[0].shape
+        self.parameters, self.shape = dict(zip(parameters, arrays, strict=True)), arrays[0].shape
         self._flat = {name: array.ravel() for name, array in zip(parameters, arrays, strict=True)}
         self._count = arrays[0].size
 

@@ -81,7 +81,7 @@ def sensitivity_reading(sample: Sample) -> Reading:
     """ArviZ's power scaling: how far each parameter moves when the prior or the likelihood gains weight."""
     log_prior, log_likelihood = sample.log_prior_and_likelihood()
     names = sample.parameters
-    variables = sample.variables()
+    variables = sample.variables
     tree = az.from_dict(
         {
             "posterior": {n: variables[n] for n in names},
@@ -117,7 +117,7 @@ def _observed_predictive(sample: Sample) -> Reading:
     model = sample.problem.build(sample.rows[0])
     if not model.observed_RVs:
         return Reading("posterior predictive", False, "Not available: a Potential cannot be simulated from.")
-    variables = sample.variables()
+    variables = sample.variables
     step = max(1, sample.points[:, :, 0].size // REPLICATED)
     draws = az.from_dict({"posterior": {name: variables[name][:, ::step] for name in sample.parameters}})
     with warnings.catch_warnings(action="ignore"):

@@ -1,6 +1,7 @@
 """One fitted data set as an ArviZ object."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import arviz as az
@@ -35,6 +36,7 @@ class Sample:
     def _flat(self, kept: slice = slice(None)) -> np.ndarray:
         return self.points[:, kept].reshape(1, -1, self.problem.dimension)
 
+    @cached_property
     def variables(self) -> dict[str, np.ndarray]:
         """Every variable and estimand, with the shape (chain, draw, ...)."""
         names = [*variable_names(self.problem.template.graph.model), *self.problem.derived]
@@ -60,7 +62,7 @@ class Sample:
 
     def datatree(self, model: pm.Model, data: Mapping[str, Any]) -> xr.DataTree:
         """`model` is an ordinary build on the same data, which has the coordinates."""
-        variables = self.variables()
+        variables = self.variables
         dims = {name: list(d) for name, d in model.named_vars_to_dims.items() if name in variables and all(d)}
         coords = {name: list(values) for name, values in model.coords.items() if values is not None}
         groups = {"posterior": variables} | ({"sample_stats": self.stats} if self.stats else {})

@@ -185,7 +185,7 @@ class Study:
             _check_count("workers", workers, 1, 1024)
         for measure, target in (mcse or {}).items():
             check_choice("measure", measure, MEASURES)
-            if not target > 0:
+            if not (isinstance(target, float | int) and target > 0):
                 raise InputError(f"The Monte Carlo SE to reach for {measure} must be above 0.")
         _check_memory(replicates * len(self.scenarios) * len(self.methods))
         engine, record, largest = self._prepare(int(seed), fingerprint=out is not None)

@@ -1,0 +1,3 @@
+from misspec.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,39 @@
+"""How a real study observed its subjects, so that simulated ones can be observed alike."""
+
+import numpy as np
+
+from misspec.analysis.kaplan_meier import kaplan_meier
+from misspec.readers.survival import SurvivalData
+
+
+class Observation:
+    """Follow-up lengths come from the reverse Kaplan-Meier curve, and visit spacings from the intervals seen."""
+
+    def __init__(self, data: SurvivalData) -> None:
+        self._entry, self._last = data.entry, data.follow_up
+        start = 0 if data.entry is None else data.entry
+        lengths = middles(data.time, data.upper) - start
+        reverse = kaplan_meier(lengths, ~data.had_event)
+        self._lengths = np.append(reverse["time"], lengths.max())
+        self._shares = np.append(1 - reverse["survival"], 1)
+        self._spacings = None if data.upper is None else (data.upper - data.time)[np.isfinite(data.upper)]
+
+    def observe(self, rng: np.random.Generator, times: np.ndarray, subjects: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
+        """`time`, `event` and, with interval censoring, `upper`, for the true `times` of some subjects."""
+        start = 0 if self._entry is None else self._entry[subjects]
+        limits = np.minimum(start + self._lengths[np.searchsorted(self._shares, rng.random(times.shape))], self._last)
+        seen = times <= limits
+        if self._spacings is None or not len(self._spacings):
+            return {"time": np.minimum(times, limits), "event": seen.astype(float)}
+        spacing = rng.choice(self._spacings, times.shape)
+        lower = times - spacing * rng.random(times.shape)
+        return {
+            "time": np.where(seen, np.maximum(lower, start), limits),
+            "event": (seen & (spacing == 0)).astype(float),
+            "upper": np.where(seen, lower + spacing, np.inf),
+        }
+
+
+def middles(time: np.ndarray, upper: np.ndarray | None) -> np.ndarray:
+    """Times with each bounded interval reduced to its middle."""
+    return time if upper is None else np.where(np.isfinite(upper), (time + upper) / 2, time)
