@@ -156,14 +156,14 @@ class GridPosterior:
         return self.hpd(level)[row]
 
     def _shortest(self, level: float, hpd: Sets) -> Sets:
-        """The shortest single interval. Where the HPD set is {0} and a piece apart, it starts at zero."""
-        share, from_zero = mass_beside_atom(self.atom, level)[1], self._slab_below_zero
-        up, down = (self._slab_quantile(from_zero + step) * self._scale for step in (share, -share))
-        split = hpd.lengths < (hpd.upper - hpd.lower) * (1 - 1e-12)
-        return Sets.intervals(
-            np.where(split & (hpd.upper == 0), down, hpd.lower),
-            np.where(split & (hpd.lower == 0), up, hpd.upper),
-        )
+        """The shortest single interval: one that takes in the point mass, unless one without it is shorter."""
+        share = np.maximum(level - self.atom, 0) / np.maximum(1 - self.atom, 1e-300)
+        densest, at_zero = Sets.union(self._densest(share)), self._slab_below_zero
+        above, below = densest.lower > 0, densest.upper < 0
+        lower = np.select([share == 0, above, below], [0, 0, self._slab_quantile(at_zero - share)], densest.lower) * self._scale
+        upper = np.select([share == 0, below, above], [0, 0, self._slab_quantile(at_zero + share)], densest.upper) * self._scale
+        without = (self.atom < 1 - level) & (hpd.upper - hpd.lower < upper - lower)
+        return Sets.intervals(np.where(without, hpd.lower, lower), np.where(without, hpd.upper, upper))
 
     def summary(self, level: float, kind: IntervalKind) -> Summary:
         sets, extras = self.hpd(level), {"mode": self.mode}

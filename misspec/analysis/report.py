@@ -9,10 +9,10 @@ import re
 import textwrap
 import warnings
 from abc import ABC, abstractmethod
-from importlib import import_module
-from importlib.metadata import version
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 

@@ -86,9 +86,13 @@ class Sets:
 
     def texts(self) -> np.ndarray:
         """Each set in its readable form."""
-        ends = np.column_stack([self.lower, self.gaps.reshape(len(self.lower), 2 * self.gaps.shape[1]), self.upper])
+        ends = np.column_stack(
+            [self.lower, self.gaps.reshape(len(self.lower), 2 * self.gaps.shape[1]), self.upper]
+        )
         present = ([end for end in row if end == end] for row in ends.tolist())
-        return np.array([str(HPDSet(tuple(zip(row[::2], row[1::2], strict=True)))) for row in present], object)
+        return np.array(
+            [str(HPDSet(tuple(zip(row[::2], row[1::2], strict=True)))) for row in present], object
+        )
 
     def take(self, rows: np.ndarray) -> "Sets":
         return Sets(self.lower[rows], self.upper[rows], self.gaps[rows])

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 
 from misspec.errors import InputError, check_choice
 from misspec.models import special
+from misspec.models.incomplete_gamma import log_gamma_density, log_gamma_survival
 from misspec.models.numeric import Tensor
 from misspec.models.priors import DataScale, Prior
 
@@ -129,9 +130,9 @@ def _as_log_gamma(t: Tensor, shape: Tensor, rate: Tensor) -> tuple[Tensor, Tenso
 
 GAMMA = Family(
     "gamma",
-    log_survival=lambda t, shape, rate: special.log_gamma_survival(*_as_log_gamma(t, shape, rate)),
+    log_survival=lambda t, shape, rate: log_gamma_survival(*_as_log_gamma(t, shape, rate)),
     log_density=lambda t, shape, rate: (
-        special.log_gamma_density(*_as_log_gamma(t, shape, rate)) + pt.log(shape) / 2 - pt.log(t)
+        log_gamma_density(*_as_log_gamma(t, shape, rate)) + pt.log(shape) / 2 - pt.log(t)
     ),
     priors={
         "shape": lambda s: pm.LogNormal.dist(-2 * pt.log(s.log_spread), 2),
@@ -184,9 +185,9 @@ GOMPERTZ = Family(
 
 GENGAMMA = Family(
     "gengamma",
-    log_survival=lambda t, mu, sigma, Q: special.log_gamma_survival((pt.log(t) - mu) / sigma, Q),
+    log_survival=lambda t, mu, sigma, Q: log_gamma_survival((pt.log(t) - mu) / sigma, Q),
     log_density=lambda t, mu, sigma, Q: (
-        special.log_gamma_density((pt.log(t) - mu) / sigma, Q) - pt.log(sigma) - pt.log(t)
+        log_gamma_density((pt.log(t) - mu) / sigma, Q) - pt.log(sigma) - pt.log(t)
     ),
     priors={
         "mu": lambda s: pm.Normal.dist(s.log_mean, 3),

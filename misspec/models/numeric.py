@@ -1,38 +1,44 @@
 """Running PyTensor expressions on NumPy arrays, without the seconds that native compilation takes."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
+import platformdirs
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.mode import Mode
-from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.rewriting import inline_ofg_node
-from pytensor.link.vm import VMLinker
-from pytensor.graph import FunctionGraph, node_rewriter
+from pytensor.graph import FunctionGraph
 from pytensor.graph.rewriting.basic import in2out
+from pytensor.link.vm import VMLinker
 
 type Tensor = Any
 """A PyTensor variable."""
 
+_DISK_CACHE_BYTES = 200_000_000
 _CACHED_CELLS = 2**15
 PYTHON_MODE = Mode(VMLinker(use_cloop=False, c_thunks=False), "minimum_compile").including("merge")
 
 
-class ElementwiseGraph(OpFromGraph):
-    """A long formula packed into one node, which keeps a model quick to build."""
+@cache
+def jax_with_cache() -> Any:
+    """JAX, with compiled kernels kept on disk between runs."""
+    import jax
 
-
-@node_rewriter([ElementwiseGraph])
-def unpack(fgraph: FunctionGraph, node: Any) -> list[Tensor]:
-    return inline_ofg_node(node)
+    folder = os.environ.get("MISSPEC_CACHE_DIR", platformdirs.user_cache_dir("misspec"))
+    if folder and not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", folder)
+        jax.config.update("jax_compilation_cache_max_size", _DISK_CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    return jax
 
 
 def python_function(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[np.ndarray]]:
     fgraph = FunctionGraph(outputs=list(outputs), copy_inputs=False)
-    in2out(unpack, local_check_parameter_to_ninf_switch).rewrite(fgraph)
+    in2out(local_check_parameter_to_ninf_switch).rewrite(fgraph)
     return pytensor.function(list(inputs), fgraph.outputs, mode=PYTHON_MODE, on_unused_input="ignore")
 
 

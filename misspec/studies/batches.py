@@ -95,6 +95,9 @@ class Batch:
 class Cell:
     """One scenario of a run. `memory` lasts as long as the cell, and `run_memory` as long as the run."""
 
+    is_real = False
+    """Whether it holds one real data set, in place of replicates."""
+
     def __init__(
         self, generate: Callable[..., Any], scenario: Scenario, seed: int, design: Design, run_memory: Memory
     ) -> None:

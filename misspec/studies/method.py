@@ -198,7 +198,11 @@ class Method(Estimator):
         groups: dict[Any, dict[int, Any]] = {}
         for position, data in enumerate(batch.data):
             try:
-                template, values = compiled.match(wants.pick(data), examples, ragged)
+                template, values = (
+                    compiled.match_once(wants.pick(data))
+                    if cell.is_real
+                    else compiled.match(wants.pick(data), examples, ragged)
+                )
             except Exception as error:
                 yield Failure(np.array([position]), describe(error))
             else:
@@ -245,7 +249,8 @@ def guarded(sampler: Sampler, problem: Problem) -> Iterator[Outcome]:
     try:
         for outcome in sampler.sample(problem):
             pending &= ~np.isin(problem.positions, outcome.positions)
-            yield outcome
+            if len(outcome.positions):
+                yield outcome
     except InputError:
         raise
     except Exception as error:

@@ -22,8 +22,8 @@ from misspec.errors import InputError, check_choice
 from misspec.studies.design import Rule
 from misspec.studies.engine import Engine, Task
 from misspec.studies.layout import true_array
-from misspec.studies.posterior import Posterior
 from misspec.studies.ledger import Ledger
+from misspec.studies.posterior import Posterior
 from misspec.studies.pseudo_true import pseudo_true_table
 from misspec.studies.scenarios import label_of, label_table
 from misspec.studies.single import datatree_of, sample_of

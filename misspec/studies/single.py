@@ -20,7 +20,7 @@ from misspec.studies.scenarios import Scenario
 def batch_of(data: Mapping[str, Any], seed: int) -> Batch:
     """One data set as a batch that is its own pilot."""
     cell = Cell(lambda rng: (data, {}), Scenario({}, {}), seed, Design(), Memory())
-    cell.pilot = cell.batch([0])
+    cell.pilot, cell.is_real = cell.batch([0]), True
     return cell.pilot
 
 

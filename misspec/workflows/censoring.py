@@ -18,10 +18,14 @@ class Observation:
         self._shares = np.append(1 - reverse["survival"], 1)
         self._spacings = None if data.upper is None else (data.upper - data.time)[np.isfinite(data.upper)]
 
-    def observe(self, rng: np.random.Generator, times: np.ndarray, subjects: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
+    def observe(
+        self, rng: np.random.Generator, times: np.ndarray, subjects: np.ndarray | slice = slice(None)
+    ) -> dict[str, np.ndarray]:
         """`time`, `event` and, with interval censoring, `upper`, for the true `times` of some subjects."""
         start = 0 if self._entry is None else self._entry[subjects]
-        limits = np.minimum(start + self._lengths[np.searchsorted(self._shares, rng.random(times.shape))], self._last)
+        limits = np.minimum(
+            start + self._lengths[np.searchsorted(self._shares, rng.random(times.shape))], self._last
+        )
         seen = times <= limits
         if self._spacings is None or not len(self._spacings):
             return {"time": np.minimum(times, limits), "event": seen.astype(float)}

@@ -46,7 +46,11 @@ class FamilyFit:
         graph = sample.problem.template.graph
         sample.problem.template.fill(sample.problem.datasets[0])
         ratios = sample.points.std(axis=(0, 1)) / np.nan_to_num(graph.prior_draws(200)).std(axis=0)
-        loose = [name for name, own in zip(sample.parameters, graph.split(ratios), strict=True) if np.max(own) > _PRIOR_DRIVEN]
+        loose = [
+            name
+            for name, own in zip(sample.parameters, graph.split(ratios), strict=True)
+            if np.max(own) > _PRIOR_DRIVEN
+        ]
         return ("prior-driven", f"the data barely identify {', '.join(loose)}") if loose else ("ok", "")
 
     @property
@@ -64,7 +68,11 @@ class FamilyFit:
         """The family's parameters and the coefficients, with the chains joined."""
         kept = [*self.model.family.parameters, COEFFICIENTS]
         variables = self._fitted.variables
-        return {name: variables[name].reshape(-1, *variables[name].shape[2:]) for name in kept if name in variables}
+        return {
+            name: variables[name].reshape(-1, *variables[name].shape[2:])
+            for name in kept
+            if name in variables
+        }
 
     def curves(self, x: np.ndarray | None, rows: int = 1, chosen: Any = slice(None)) -> Curves:
         """The family at [draw, row]: at rows of covariates `x` or, without any, `rows` times over."""
@@ -77,14 +85,18 @@ class FamilyFit:
     def typical(self) -> Mapping[str, np.ndarray]:
         """The variables at the posterior mean of the unconstrained parameters."""
         sample = self._fitted
-        values = sample.problem.values(list(sample.variables), sample.points.mean(axis=(0, 1))[None, None], sample.rows)
+        values = sample.problem.values(
+            list(sample.variables), sample.points.mean(axis=(0, 1))[None, None], sample.rows
+        )
         return {name: value[0, 0] for name, value in values.items()}
 
     @cached_property
     def loo(self) -> Any:
         """ArviZ's PSIS-LOO."""
         pointwise = self._fitted.log_likelihood()[0]
-        tree = az.from_dict({"posterior": {"total": pointwise.sum(axis=2)}, "log_likelihood": {"time": pointwise}})
+        tree = az.from_dict(
+            {"posterior": {"total": pointwise.sum(axis=2)}, "log_likelihood": {"time": pointwise}}
+        )
         with warnings.catch_warnings(action="ignore"):  # the comparison reports any high Pareto k
             return az.loo(tree, pointwise=True)
 
@@ -100,16 +112,28 @@ class FamilyFit:
         data = self._data
         subjects = np.sort(np.random.default_rng(self._seed).permutation(len(data))[:_MOST_CHECKED_SUBJECTS])
         time, had_event = middles(data.time, data.upper)[subjects], data.had_event[subjects]
-        entry, grid = None if data.entry is None else data.entry[subjects], np.quantile(time, np.linspace(0.01, 0.97, 60))
+        entry, grid = (
+            None if data.entry is None else data.entry[subjects],
+            np.quantile(time, np.linspace(0.01, 0.97, 60)),
+        )
         total = len(next(iter(self.draws.values())))
         trials = self._replicate(slice(None, None, max(1, total // REPLICATED)), subjects, len(subjects), 6)
-        times, events = middles(trials["time"], trials.get("upper")), (trials["event"] > 0) | np.isfinite(trials.get("upper", np.inf))
-        replicated = np.array([kaplan_meier_at(grid, *trial, entry) for trial in zip(times, events, strict=True)])
+        times, events = (
+            middles(trials["time"], trials.get("upper")),
+            (trials["event"] > 0) | np.isfinite(trials.get("upper", np.inf)),
+        )
+        replicated = np.array(
+            [kaplan_meier_at(grid, *trial, entry) for trial in zip(times, events, strict=True)]
+        )
         return Predictive(grid, kaplan_meier_at(grid, time, had_event, entry), replicated)
 
     @cached_property
     def readings(self) -> list[Reading]:
-        return [self.predictive.reading(), information_reading(self._fitted), sensitivity_reading(self._fitted)]
+        return [
+            self.predictive.reading(),
+            information_reading(self._fitted),
+            sensitivity_reading(self._fitted),
+        ]
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -120,6 +144,13 @@ class FamilyFit:
         trials = self._replicate(places.ravel(), slice(None), len(self._data), 7)
         dims = ("chain", "draw", "observation")
         coords = {name: tree.log_likelihood[name].to_numpy() for name in dims[:2]}
-        tree["posterior_predictive"] = xr.Dataset({name: (dims, values.reshape(*places.shape, -1)) for name, values in trials.items()}, coords)
-        tree["observed_data"] = xr.Dataset({name: (("observation", "covariate")[: values.ndim], values) for name, values in self._data.arguments.items()})
+        tree["posterior_predictive"] = xr.Dataset(
+            {name: (dims, values.reshape(*places.shape, -1)) for name, values in trials.items()}, coords
+        )
+        tree["observed_data"] = xr.Dataset(
+            {
+                name: (("observation", "covariate")[: values.ndim], values)
+                for name, values in self._data.arguments.items()
+            }
+        )
         return tree

@@ -19,8 +19,15 @@ def _priors_by_family(priors: Mapping[str, Any], families: Sequence[Any]) -> dic
     """A prior named `shape` is for every family that has one, and `weibull.shape` for that family alone."""
     offered = {f.name: [*f.priors, "beta"] for f in families}
     for key in priors:
-        check_choice("parameter", key, dict.fromkeys(text for f, names in offered.items() for n in names for text in (n, f"{f}.{n}")))
-    return {f: {n: priors.get(f"{f}.{n}", priors.get(n)) for n in names if n in priors or f"{f}.{n}" in priors} for f, names in offered.items()}
+        check_choice(
+            "parameter",
+            key,
+            dict.fromkeys(text for f, names in offered.items() for n in names for text in (n, f"{f}.{n}")),
+        )
+    return {
+        f: {n: priors.get(f"{f}.{n}", priors.get(n)) for n in names if n in priors or f"{f}.{n}" in priors}
+        for f, names in offered.items()
+    }
 
 
 def fit(
@@ -51,11 +58,18 @@ def fit(
     names = family_list(family)
     check_probability("The level", level)
     if not (0 <= discount < 1 and year > 0 and seed >= 0):
-        raise InputError("The discount is a yearly rate such as 0.035, a year is longer than 0, and the seed is not negative.")
+        raise InputError(
+            "The discount is a yearly rate such as 0.035, a year is longer than 0, and the seed is not negative."
+        )
     read = read_survival(data, time, event, **reading)
     horizon = rounded_down(read.follow_up) if horizon is None else positive_times("The horizon", horizon)[0]
     if times is None:
-        times = [rounded_down(t) for t in np.quantile(read.time[read.time > 0] if read.time.any() else [read.follow_up], [0.25, 0.5, 0.75])] + [horizon]
+        times = [
+            rounded_down(t)
+            for t in np.quantile(
+                read.time[read.time > 0] if read.time.any() else [read.follow_up], [0.25, 0.5, 0.75]
+            )
+        ] + [horizon]
     rate = np.log1p(discount) / year
     if rate * read.follow_up > 5:
         raise InputError(
@@ -76,7 +90,12 @@ def fit(
     own_priors, fits = _priors_by_family(priors or {}, families), {}
     with progress_bar(len(families), progress, "family") as bar:
         for one in families:
-            model = SurvivalModel(one, own_priors[one.name], median=False, covariates=read.covariates.names if read.covariates else None)
+            model = SurvivalModel(
+                one,
+                own_priors[one.name],
+                median=False,
+                covariates=read.covariates.names if read.covariates else None,
+            )
             fits[one.name] = FamilyFit(model, read, seed, sampler)
             bar.update()
     return SurvivalFit(read, fits, time, rows, times, horizon, float(rate), level, seed, progress)

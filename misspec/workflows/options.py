@@ -15,7 +15,9 @@ def family_list(family: Any) -> list[Any]:
     """Names, or `Family` objects, from one of them, a list, or text with commas. The default is all seven."""
     if family is None:
         return list(STANDARD_FAMILIES)
-    given = family.split(",") if isinstance(family, str) else family if isinstance(family, Sequence) else [family]
+    given = (
+        family.split(",") if isinstance(family, str) else family if isinstance(family, Sequence) else [family]
+    )
     families = [one.strip().lower() if isinstance(one, str) else one for one in given]
     for one in families or [""]:
         if isinstance(one, str):

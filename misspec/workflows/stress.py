@@ -27,7 +27,9 @@ _POOR_COVERAGE = 0.1  # below the nominal level
 class _Rival:
     """A family at its fitted values, as a truth for trials with the real one's subjects."""
 
-    def __init__(self, real: "SurvivalFit", family: str, horizons: Sequence[float], times: Sequence[float]) -> None:
+    def __init__(
+        self, real: "SurvivalFit", family: str, horizons: Sequence[float], times: Sequence[float]
+    ) -> None:
         from misspec.studies.truths import Truth
 
         def truth_at(x: np.ndarray | None) -> Truth:
@@ -35,9 +37,13 @@ class _Rival:
             return Truth(curves.family, family, **curves.parameters)
 
         x = real.data.covariates.x if real.data.covariates else None
-        patterns, self.pattern = (None, np.zeros(len(real.data), int)) if x is None else np.unique(x, axis=0, return_inverse=True)
+        patterns, self.pattern = (
+            (None, np.zeros(len(real.data), int)) if x is None else np.unique(x, axis=0, return_inverse=True)
+        )
         self.law = truth_at(patterns)
-        self.values = truth_at(np.array(list(real.profile_rows.values())) if real.profile_rows else None).values(times, horizons, median=False)
+        self.values = truth_at(
+            np.array(list(real.profile_rows.values())) if real.profile_rows else None
+        ).values(times, horizons, median=False)
         if real.profile_rows:
             self.values = {name: np.atleast_2d(value) for name, value in self.values.items()}
         rejected = real.comparison.set_index("family")["rejected"][family]
@@ -45,7 +51,9 @@ class _Rival:
 
 
 class _Trials:
-    description = "Trials with the real subjects' covariates and entry times, observed and censored as they were"
+    description = (
+        "Trials with the real subjects' covariates and entry times, observed and censored as they were"
+    )
 
     def __init__(self, real: "SurvivalFit") -> None:
         self._fixed = {name: value for name, value in real.data.arguments.items() if name in ("x", "entry")}
@@ -58,17 +66,29 @@ class _Trials:
 
 def _at(table: pd.DataFrame, quantity: str, horizon: float) -> pd.DataFrame:
     names = table["estimand"]
-    return table[names.str.startswith(f"{quantity}[") & names.str.endswith((f"[{label(horizon)}]", f", {label(horizon)}]"))]
+    return table[
+        names.str.startswith(f"{quantity}[")
+        & names.str.endswith((f"[{label(horizon)}]", f", {label(horizon)}]"))
+    ]
 
 
 def _grid(table: pd.DataFrame, caption: str) -> Table:
     """Truth by model, each cell for the arm with the worst coverage."""
     wide = table.pivot(index=["rival", "method", "estimand"], columns="measure", values="value").reset_index()
     worst = wide.sort_values("coverage", kind="stable").drop_duplicates(["rival", "method"])
-    cells = [f"{bias:+z.1%} / {coverage:.0%}" if np.isfinite(coverage) else "" for bias, coverage in zip(worst["relative_bias"], worst["coverage"], strict=True)]
-    grid = worst.assign(cell=cells).pivot(index="rival", columns="method", values="cell").reindex(index=table["rival"].unique(), columns=table["method"].unique())
+    cells = [
+        f"{bias:+z.1%} / {coverage:.0%}" if np.isfinite(coverage) else ""
+        for bias, coverage in zip(worst["relative_bias"], worst["coverage"], strict=True)
+    ]
+    grid = (
+        worst.assign(cell=cells)
+        .pivot(index="rival", columns="method", values="cell")
+        .reindex(index=table["rival"].unique(), columns=table["method"].unique())
+    )
     errors = table.groupby("measure")["mcse"].max()
-    counts = " to ".join(f"{n:,}" for n in dict.fromkeys([table["replicates"].min(), table["replicates"].max()]))
+    counts = " to ".join(
+        f"{n:,}" for n in dict.fromkeys([table["replicates"].min(), table["replicates"].max()])
+    )
     arms = ", in the arm with the worst coverage" * (table["estimand"].nunique() > 1)
     caption = f"{caption}: relative bias / coverage{arms}. {counts} trials a cell; Monte Carlo SEs up to {errors['relative_bias']:.1%} / {errors['coverage']:.1%}."
     return Table(grid.rename_axis(index="truth", columns=None).reset_index(), caption)
@@ -77,21 +97,42 @@ def _grid(table: pd.DataFrame, caption: str) -> Table:
 def _conclusions(real: "SurvivalFit", table: pd.DataFrame, horizons: Sequence[float]) -> Iterator[str]:
     plausible = table[~table["rival"].str.endswith("(rejected)")].dropna(subset="value")
     families = [name for name in plausible["rival"].unique() if name in real.methods]
-    rejected = [name.removesuffix(" (rejected)") for name in table["rival"].unique() if name.endswith("(rejected)")]
-    yield f"The data leave {listing(families)} as possible truths" + f", and reject {listing(rejected)}" * bool(rejected) + "."
+    rejected = [
+        name.removesuffix(" (rejected)") for name in table["rival"].unique() if name.endswith("(rejected)")
+    ]
+    yield (
+        f"The data leave {listing(families)} as possible truths"
+        + f", and reject {listing(rejected)}" * bool(rejected)
+        + "."
+    )
     for horizon in horizons:
         where = f"To {horizon:g}, {'inside' if horizon <= real.follow_up else 'beyond'} follow-up"
         draws = [real.quantity(family, "rmst", horizon) for family in families]
         for place, profile in enumerate(real.profiles[1:5], 1):
-            ends = np.array([np.quantile(d[:, place] - d[:, 0], [(1 - real.level) / 2, 0.5, (1 + real.level) / 2]) for d in draws])
+            ends = np.array(
+                [
+                    np.quantile(d[:, place] - d[:, 0], [(1 - real.level) / 2, 0.5, (1 + real.level) / 2])
+                    for d in draws
+                ]
+            )
             clear = int(max((ends[:, 0] > 0).sum(), (ends[:, 2] < 0).sum()))
-            verdict = "survives: every one of them finds it" if clear == len(ends) else f"does not survive: only {clear} of {len(ends)} find it" if clear else "is not found by any of them"
+            verdict = (
+                "survives: every one of them finds it"
+                if clear == len(ends)
+                else f"does not survive: only {clear} of {len(ends)} find it"
+                if clear
+                else "is not found by any of them"
+            )
             yield f"{where}, a difference in RMST for {profile} vs {real.profiles[0]} {verdict} (they put it at {number(ends[:, 1].min())} to {number(ends[:, 1].max())})."
         rows = _at(plausible, "rmst", horizon)
         coverage = rows[rows["measure"] == "coverage"].groupby("method", sort=False)["value"].min()
         safe = coverage.index[coverage >= real.level - _POOR_COVERAGE]
         floor = f"{real.level - _POOR_COVERAGE:.0%}"
-        yield f"{where}, " + (f"the RMST's interval covers at least {floor} under all those truths with {listing(safe)}." if len(safe) else f"no model's interval for the RMST covers {floor} under all those truths.")
+        yield f"{where}, " + (
+            f"the RMST's interval covers at least {floor} under all those truths with {listing(safe)}."
+            if len(safe)
+            else f"no model's interval for the RMST covers {floor} under all those truths."
+        )
     rows = _at(plausible, "rmst", horizons[-1])
     worst = rows[rows["measure"] == "rmse"].groupby("method")["value"].max().sort_values()
     if len(worst):
@@ -105,10 +146,32 @@ def _conclusions(real: "SurvivalFit", table: pd.DataFrame, horizons: Sequence[fl
 def _commentary(real: "SurvivalFit", horizons: Sequence[float], result: "Result") -> list[Section]:
     table = result.performance(["relative_bias", "coverage", "rmse"])
     tables = [_grid(_at(table, "rmst", horizon), f"RMST to {horizon:g}") for horizon in horizons]
-    shown = [_at(table, quantity, horizon)["estimand"][:1].tolist() for quantity in ("rmst", "rmst_difference") for horizon in horizons]
-    pictures = [Picture(f"heat-map-{name}", f"Bias and coverage of {name}, by truth and model.", plot("heat_map", result, name)) for names in shown for name in names]
-    pictures.append(Picture("survival", "The rival truths, as fitted to the real data.", plot("survival", real)))
-    return [Section("Stress test", list(_conclusions(real, table, horizons)), real.data.understood, tables=tables, pictures=pictures)]
+    shown = [
+        _at(table, quantity, horizon)["estimand"][:1].tolist()
+        for quantity in ("rmst", "rmst_difference")
+        for horizon in horizons
+    ]
+    pictures = [
+        Picture(
+            f"heat-map-{name}",
+            f"Bias and coverage of {name}, by truth and model.",
+            plot("heat_map", result, name),
+        )
+        for names in shown
+        for name in names
+    ]
+    pictures.append(
+        Picture("survival", "The rival truths, as fitted to the real data.", plot("survival", real))
+    )
+    return [
+        Section(
+            "Stress test",
+            list(_conclusions(real, table, horizons)),
+            real.data.understood,
+            tables=tables,
+            pictures=pictures,
+        )
+    ]
 
 
 def stress(
@@ -139,7 +202,15 @@ def stress(
         raise InputError("A stress test needs at least 2 replicates, and does not discount.")
     horizon = None if horizon is None else positive_times("The horizon", horizon)[0]
     scored_times = () if times is None else positive_times("The times", times)
-    real = fit(data, time, event, family=[*STANDARD_FAMILIES, "piecewise", *candidates], seed=seed, progress=progress, **fit_options)
+    real = fit(
+        data,
+        time,
+        event,
+        family=[*STANDARD_FAMILIES, "piecewise", *candidates],
+        seed=seed,
+        progress=progress,
+        **fit_options,
+    )
 
     from misspec.models import get_family
     from misspec.studies.composites import pick_by_loo, stack
@@ -149,10 +220,16 @@ def stress(
     inside = rounded_down(real.follow_up)
     real.horizon = horizon or 2 * inside
     horizons = sorted({min(inside, real.horizon), real.horizon})
-    rivals = [_Rival(real, name, horizons, scored_times) for name, own in real.families.items() if own.status in ("ok", "prior-driven")]
+    rivals = [
+        _Rival(real, name, horizons, scored_times)
+        for name, own in real.families.items()
+        if own.status in ("ok", "prior-driven")
+    ]
     models: dict[str, Any] = {}
     for name in (get_family(candidate).name for candidate in candidates):
-        model = replace(real.families[name].model, times=scored_times, horizon=horizons, profiles=real.profile_rows)
+        model = replace(
+            real.families[name].model, times=scored_times, horizon=horizons, profiles=real.profile_rows
+        )
         models[name] = Method(model, fit_options.get("sampler", "auto"))
     composites = {"best by LOO": pick_by_loo(models), "stacked": stack(models)} if len(models) > 1 else {}
     study = Study(
@@ -164,4 +241,6 @@ def stress(
         aims="To find which conclusions hold whichever plausible law is the truth. The data reject a truth that predicts them worse than the best by over 4 and by over 2 SEs.",
         commentary=partial(_commentary, real, horizons),
     )
-    return study.run(replicates, seed, workers=workers, out=out, executor=executor, mcse=mcse, progress=progress)
+    return study.run(
+        replicates, seed, workers=workers, out=out, executor=executor, mcse=mcse, progress=progress
+    )

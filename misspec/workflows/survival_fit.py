@@ -27,6 +27,7 @@ from misspec.workflows.options import positive_times
 
 STACKED = "stacked"
 _STACKED_DRAWS, _BAND_DRAWS = 4000, 1000
+_NEAR_CERTAIN = 1e-3  # a term this close to zero, such as very early censoring, has a meaningless Pareto k
 _CONTRASTED = ("survival", "hazard", "median", "mean", "rmst", "discounted_mean", "discounted_rmst")
 
 
@@ -78,8 +79,17 @@ class SurvivalFit(Reportable):
             gaps = pointwise - pointwise[pointwise.sum(axis=1).argmax()]
             for name, gap, weight in zip(sound, gaps, stacking_weights(pointwise), strict=True):
                 loo = self.families[name].loo
-                rows[name] |= {"elpd": loo.elpd, "se": loo.se, "p_loo": loo.p, "elpd_diff": gap.sum(), "diff_se": np.sqrt(len(gap) * gap.var())}
-                rows[name] |= {"weight": weight, "high_k": int((loo.pareto_k > loo.good_k).sum())}
+                rows[name] |= {
+                    "elpd": loo.elpd,
+                    "se": loo.se,
+                    "p_loo": loo.p,
+                    "elpd_diff": gap.sum(),
+                    "diff_se": np.sqrt(len(gap) * gap.var()),
+                }
+                rows[name] |= {
+                    "weight": weight,
+                    "high_k": int(((loo.pareto_k > loo.good_k) & (loo.elpd_i < -_NEAR_CERTAIN)).sum()),
+                }
         columns = ["elpd", "se", "p_loo", "elpd_diff", "diff_se", "weight", "high_k", "status", "reason"]
         table = pd.DataFrame(rows.values(), pd.Index(rows, name="family"), columns)
         # Under 4, a difference is too small for its standard error to be trusted (Sivula et al. 2020).
@@ -94,14 +104,20 @@ class SurvivalFit(Reportable):
 
     @property
     def preferred(self) -> str:
-        return STACKED if STACKED in self.methods else next(f for f in self.comparison["family"] if f in self.methods)
+        return (
+            STACKED
+            if STACKED in self.methods
+            else next(f for f in self.comparison["family"] if f in self.methods)
+        )
 
     def _curves(self, family: str, count: int | None) -> Curves:
         if (family, count) not in self._known:
             own = self.families[family]
             total = len(next(iter(own.draws.values())))
             chosen = slice(None) if count is None else np.arange(count) * total // max(count, 1)
-            self._known[family, count] = own.curves(np.array(list(self.profile_rows.values())) if self.profile_rows else None, 1, chosen)
+            self._known[family, count] = own.curves(
+                np.array(list(self.profile_rows.values())) if self.profile_rows else None, 1, chosen
+            )
         return self._known[family, count]
 
     def quantity(self, family: str, name: str, at: Any = None, draws: int | None = None) -> np.ndarray:
@@ -110,28 +126,58 @@ class SurvivalFit(Reportable):
         check_choice("quantity", name, _CONTRASTED)
         if family == STACKED:
             weights = self.comparison.set_index("family")["weight"].dropna()
-            counts = np.bincount(resample(weights.to_numpy(), draws or _STACKED_DRAWS), minlength=len(weights))
-            return np.concatenate([self.quantity(f, name, at, int(count)) for f, count in zip(weights.index, counts, strict=True) if count])
+            counts = np.bincount(
+                resample(weights.to_numpy(), draws or _STACKED_DRAWS), minlength=len(weights)
+            )
+            return np.concatenate(
+                [
+                    self.quantity(f, name, at, int(count))
+                    for f, count in zip(weights.index, counts, strict=True)
+                    if count
+                ]
+            )
         curves, discount = self._curves(family, draws), self.discount * name.startswith("discounted")
         if name in ("survival", "hazard"):
             return getattr(curves, name)(self.times if at is None else at)
-        return curves.median if name == "median" else curves.mean(discount) if name.endswith("mean") else curves.rmst(at or self.horizon, discount)
+        return (
+            curves.median
+            if name == "median"
+            else curves.mean(discount)
+            if name.endswith("mean")
+            else curves.rmst(at or self.horizon, discount)
+        )
 
     def _series(self, family: str) -> Iterator[tuple[str, str, float, np.ndarray]]:
         """(profile, quantity, at, draws) for each row of the summary."""
         for name, values in self.families[family].draws.items() if family != STACKED else ():
             names = self.data.covariates.names if name == COEFFICIENTS and self.data.covariates else [name]
-            yield from (("", text, np.nan, column) for text, column in zip(names, values.reshape(len(values), -1).T, strict=True))
+            yield from (
+                ("", text, np.nan, column)
+                for text, column in zip(names, values.reshape(len(values), -1).T, strict=True)
+            )
         for name in _CONTRASTED if self.discount else _CONTRASTED[:5]:
             values = np.atleast_3d(self.quantity(family, name))
-            times = self.times if name in ("survival", "hazard") else [self.horizon if name.endswith("rmst") else np.nan]
+            times = (
+                self.times
+                if name in ("survival", "hazard")
+                else [self.horizon if name.endswith("rmst") else np.nan]
+            )
             for place, profile in enumerate(self.profiles):
-                yield from ((profile, name, at, column) for at, column in zip(times, values[:, place].T, strict=True))
+                yield from (
+                    (profile, name, at, column) for at, column in zip(times, values[:, place].T, strict=True)
+                )
             for place, profile in enumerate(self.profiles[1:], 1):
                 with np.errstate(all="ignore"):
-                    contrast = values[:, place] / values[:, 0] if name == "hazard" else values[:, place] - values[:, 0]
+                    contrast = (
+                        values[:, place] / values[:, 0]
+                        if name == "hazard"
+                        else values[:, place] - values[:, 0]
+                    )
                 text = "hazard_ratio" if name == "hazard" else f"{name}_difference"
-                yield from ((f"{profile} vs {self.profiles[0]}", text, at, column) for at, column in zip(times, contrast.T, strict=True))
+                yield from (
+                    (f"{profile} vs {self.profiles[0]}", text, at, column)
+                    for at, column in zip(times, contrast.T, strict=True)
+                )
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -148,8 +194,16 @@ class SurvivalFit(Reportable):
 
     def _summarised(self, draws: np.ndarray) -> dict[str, np.ndarray]:
         found = WeightedDraws(draws, np.full(draws.shape, 1 / draws.shape[1])).summary(self.level, "shortest")
-        columns = {"mean": found.mean, "median": found.median, "sd": found.sd, "lower": found.sets.lower, "upper": found.sets.upper}
-        return {name: np.where(np.isnan(draws).any(axis=1), np.nan, values) for name, values in columns.items()}
+        columns = {
+            "mean": found.mean,
+            "median": found.median,
+            "sd": found.sd,
+            "lower": found.sets.lower,
+            "upper": found.sets.upper,
+        }
+        return {
+            name: np.where(np.isnan(draws).any(axis=1), np.nan, values) for name, values in columns.items()
+        }
 
     def band(self, family: str, quantity: str, times: np.ndarray) -> np.ndarray:
         """For the figures: the median and the pointwise HPD band, each as [profile, time], given survival to `origin`."""
@@ -159,17 +213,26 @@ class SurvivalFit(Reportable):
         found = self._summarised(draws.reshape(len(draws), -1).T)
         return np.reshape([found["median"], found["lower"], found["upper"]], (3, *draws.shape[1:]))
 
-    def curve_draws(self, times: Sequence[float] | None = None, family: str | None = None, draws: int = 1000) -> pd.DataFrame:
+    def curve_draws(
+        self, times: Sequence[float] | None = None, family: str | None = None, draws: int = 1000
+    ) -> pd.DataFrame:
         """Survival curves for a cost-effectiveness model, as `family, profile, draw, time, survival`.
 
         Profiles share their draw numbers, so differences keep their correlation. The default is the stacked
         curve, at 100 steps to the horizon.
         """
-        grid = np.linspace(0, self.horizon, 101) if times is None else np.array([0.0] * (0 in times) + positive_times("The times", [t for t in times if t]))
+        grid = (
+            np.linspace(0, self.horizon, 101)
+            if times is None
+            else np.array([0.0] * (0 in times) + positive_times("The times", [t for t in times if t]))
+        )
         if not 0 < draws * len(grid) * len(self.profiles) <= 10**8:
             raise InputError("Ask for between 1 and 100 million values: draws times times times profiles.")
         values = self.quantity(family or self.preferred, "survival", grid, draws).swapaxes(0, 1)
-        index = pd.MultiIndex.from_product([[family or self.preferred], self.profiles, range(draws), grid], names=["family", "profile", "draw", "time"])
+        index = pd.MultiIndex.from_product(
+            [[family or self.preferred], self.profiles, range(draws), grid],
+            names=["family", "profile", "draw", "time"],
+        )
         return pd.DataFrame({"survival": values.ravel()}, index).reset_index()
 
     def densities(self, estimand: str | None) -> tuple[str, dict[str, Any]]:
@@ -177,7 +240,10 @@ class SurvivalFit(Reportable):
         name = estimand or "rmst"
         draws = {family: self.quantity(family, name, draws=_BAND_DRAWS) for family in self.methods}
         weights = np.full(_BAND_DRAWS, 1 / _BAND_DRAWS)
-        panels = {p: ({f: (values[:, i], weights) for f, values in draws.items()}, np.nan) for i, p in enumerate(self.profiles[:12])}
+        panels = {
+            p: ({f: (values[:, i], weights) for f, values in draws.items()}, np.nan)
+            for i, p in enumerate(self.profiles[:12])
+        }
         return f"RMST to {self.horizon:g}" if name == "rmst" else name, panels
 
     @property
@@ -187,13 +253,21 @@ class SurvivalFit(Reportable):
     def nonparametric(self) -> dict[str, pd.DataFrame]:
         """Kaplan-Meier for each profile that is an arm, or Turnbull's estimate under interval censoring."""
         data = self.data
-        arm, labels = (data.covariates.arms()[0], list(data.covariates.profiles())) if data.covariates else (np.zeros(len(data)), [""])
+        arm, labels = (
+            (data.covariates.arms()[0], list(data.covariates.profiles()))
+            if data.covariates
+            else (np.zeros(len(data)), [""])
+        )
         curves = {}
         for place, profile in enumerate(labels):
             own = arm == place
             if data.upper is None:
-                curve = kaplan_meier(data.time[own], data.event[own], None if data.entry is None else data.entry[own])
-                last = pd.DataFrame({"time": [data.time[own].max()], "survival": [1.0, *curve["survival"]][-1]})
+                curve = kaplan_meier(
+                    data.time[own], data.event[own], None if data.entry is None else data.entry[own]
+                )
+                last = pd.DataFrame(
+                    {"time": [data.time[own].max()], "survival": [1.0, *curve["survival"]][-1]}
+                )
                 curves[profile] = pd.concat([curve[["time", "survival"]], last], ignore_index=True)
             elif data.entry is None:
                 curves[profile] = turnbull(data.time[own], data.upper[own])

@@ -1,5 +1,6 @@
 """Figures of how well the samplers did."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -87,13 +88,9 @@ def _arviz(plot: str, fit: Any, x_label: str, y_label: str) -> Any:
         "layout": "constrained",
         "FigureClass": Figure,
     }
-    figure = (
-        getattr(az, plot)(
-            az.from_dict({"posterior": shown}), backend="matplotlib", col_wrap=2, figure_kwargs=size
-        )
-        .viz["figure"]
-        .item()
-    )
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        drawn = getattr(az, plot)(az.from_dict({"posterior": shown}), backend="matplotlib", col_wrap=2, figure_kwargs=size)
+    figure = drawn.viz["figure"].item()
     pyplot.close(figure)
     for axis in figure.axes:
         axis.set(xlabel=x_label, ylabel=y_label)

@@ -20,6 +20,7 @@ from misspec.studies.compiler.template import Template
 type Arguments = Mapping[str, Any]
 
 _CHECKED_DATASETS = 3
+_LARGEST_UNCOMPILED = 20_000
 _MOST_TEMPLATES = 200
 
 
@@ -94,6 +95,12 @@ class CompiledFactory:
         else:
             self._note("it is rebuilt for each data set, as the data are not all numbers without gaps")
         return self._match_rebuilt(self.build(data), ragged)
+
+    def match_once(self, data: Arguments) -> tuple[Template, Data]:
+        """The same for a data set that has no replicates. Unless it is large, compiling takes longer than fitting."""
+        if sum(np.size(value) for value in data.values()) > _LARGEST_UNCOMPILED:
+            return self.match(data, [data], ragged=False)
+        return Template(self.build(data), [], "python"), []
 
     def _note(self, note: str) -> None:
         if note not in self._notes:

@@ -153,8 +153,20 @@ class ModelGraph:
     def _likelihood_terms(self) -> list[Tensor]:
         """The terms of the observed variables, and of the potentials that use data."""
         model, slots = self.model, set(self.slots)
+
+        def is_data(variable: Tensor) -> bool:
+            return (
+                variable in slots
+                if slots
+                else variable.owner is None
+                and getattr(variable.type, "ndim", 0) > 0
+                and variable.type.shape[0] != 1
+            )
+
         # Data that reach a potential only through a parameter's prior do not make it a likelihood.
-        potentials = [p for p in model.potentials if slots & set(ancestors([p], blockers=model.free_RVs))]
+        potentials = [
+            p for p in model.potentials if any(map(is_data, ancestors([p], blockers=model.free_RVs)))
+        ]
         return model.logp([*model.observed_RVs, *potentials], sum=False)
 
     @cached_property

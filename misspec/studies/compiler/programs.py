@@ -1,20 +1,18 @@
 """Back ends: expressions of (point, data) compiled to run on many points of many data sets."""
 
-import os
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-import platformdirs
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.compile.mode import JAX, get_default_mode
 from pytensor.graph import Constant, FunctionGraph, ancestors, clone_replace, graph_inputs, vectorize_graph
 
-from misspec.models.numeric import PYTHON_MODE, Tensor
+from misspec.models.numeric import PYTHON_MODE, Tensor, jax_with_cache
 from misspec.studies.compiler.clock import compiling
 from misspec.studies.compiler.rewrites import simplify
 
@@ -27,7 +25,6 @@ _XLA_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_multi_thread_eigen": False,
 }
-_CACHE_BYTES = 500_000_000
 _BLOCK_CELLS = 2**15  # points times observations in one step: what fits a core's cache
 _CALL_CELLS = 2**18  # numbers passed in or out by one call
 
@@ -75,6 +72,9 @@ class PyTensorProgram:
         fgraph = _detached(point, slots, outputs)
         points = pt.matrix(shape=(None, point.type.shape[0]))
         batched = vectorize_graph(fgraph.outputs, {fgraph.inputs[0]: points})
+        self._constant_size = max(
+            (v.data.size for v in fgraph.variables if isinstance(v, pt.TensorConstant)), default=1
+        )
         self._ranks = [output.ndim for output in outputs]
         mode = get_default_mode() if native else PYTHON_MODE
         self._function = pytensor.function(
@@ -94,7 +94,9 @@ class PyTensorProgram:
         for row in np.unique(rows):
             chosen = rows == row
             flat = points[chosen].reshape(-1, points.shape[2])
-            step = max(1, 2**22 // max((np.size(value) for value in loaded[row]), default=1))
+            step = max(
+                1, 2 * _BLOCK_CELLS // max(1, self._constant_size, *(np.size(value) for value in loaded[row]))
+            )
             parts = [self._evaluate(flat[i : i + step], loaded[row]) for i in range(0, len(flat), step)]
             values = [np.concatenate(part) for part in zip(*parts, strict=True)]
             results = results or [np.empty(points.shape[:2] + v.shape[1:], v.dtype) for v in values]
@@ -114,19 +116,6 @@ class PyTensorProgram:
         return difference_gradient(self, loaded, rows, points)
 
 
-@cache
-def _jax() -> Any:
-    """JAX, with compiled kernels kept on disk between runs."""
-    import jax
-
-    folder = os.environ.get("MISSPEC_CACHE_DIR", platformdirs.user_cache_dir("misspec"))
-    if folder and not jax.config.jax_compilation_cache_dir:
-        jax.config.update("jax_compilation_cache_dir", folder)
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    return jax
-
-
 class _Loop:
     """A function of (item, data set) run over any number of items by one kernel of fixed shape.
 
@@ -135,7 +124,7 @@ class _Loop:
     """
 
     def __init__(self, function: Callable[..., Any], item: Any, data: Any, length: int | None = None) -> None:
-        jax = _jax()
+        jax = jax_with_cache()
         results = jax.eval_shape(function, item, [jax.ShapeDtypeStruct(d.shape[1:], d.dtype) for d in data])
         cells = item.size + sum(result.size for result in results)
         self.length = length or int(np.clip(_CALL_CELLS // max(cells, 1), 1, 2048))
@@ -156,7 +145,9 @@ class _Loop:
 
     def once(self, items: np.ndarray, rows: np.ndarray, data: Any) -> Any:
         self._items[: len(rows)], self._rows[: len(rows)] = items, rows
-        return _jax().block_until_ready(self._kernel(self._items, self._rows, np.int32(len(rows)), data))
+        return jax_with_cache().block_until_ready(
+            self._kernel(self._items, self._rows, np.int32(len(rows)), data)
+        )
 
     def __call__(self, items: np.ndarray, rows: np.ndarray, data: Any) -> list[np.ndarray]:
         parts = []
@@ -186,7 +177,7 @@ class JaxProgram:
     ) -> None:
         from pytensor.link.jax.dispatch import jax_funcify
 
-        jax = _jax()
+        jax = jax_with_cache()
         fgraph = _detached(point, slots, outputs)
         JAX.optimizer.rewrite(fgraph)
         frontier = _data_frontier(fgraph)
@@ -221,7 +212,7 @@ class JaxProgram:
         count = points.shape[1]
         block = 4 if count <= 4 else min(self._block, 8) if count <= 24 else self._block
         if block not in self._loops:
-            function = _jax().vmap(self._main, (0, None))
+            function = jax_with_cache().vmap(self._main, (0, None))
             self._loops[block] = _Loop(function, np.zeros((block, self._dimension)), self._prepared)
         if count % block:
             points = np.concatenate([points, np.repeat(points[:, :1], -count % block, axis=1)], axis=1)
@@ -231,7 +222,7 @@ class JaxProgram:
 
     @cached_property
     def _gradient_loop(self) -> _Loop | None:
-        function = _jax().value_and_grad(lambda point, data: self._main(point, data)[0])
+        function = jax_with_cache().value_and_grad(lambda point, data: self._main(point, data)[0])
         try:
             return _Loop(lambda *given: list(function(*given)), np.zeros(self._dimension), self._prepared)
         except (NotImplementedError, ValueError):  # an operation that JAX cannot differentiate

@@ -11,8 +11,6 @@ from pytensor.graph.rewriting.basic import MergeOptimizer, in2out, out2in
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
-from misspec.models.numeric import unpack
-
 
 def _is(variable: Any, scalar_op: type) -> bool:
     op = variable.owner and variable.owner.op
@@ -105,7 +103,6 @@ def _power_to_exp(fgraph: FunctionGraph, node: Any) -> list[Any] | None:
 
 def simplify(fgraph: FunctionGraph) -> None:
     """Rewrite, in place, a graph whose first input is the parameter vector."""
-    in2out(unpack).rewrite(fgraph)
     MergeOptimizer().rewrite(fgraph)
     out2in(_cancel_complements).rewrite(fgraph)
     in2out(_check_to_switch).rewrite(fgraph)
