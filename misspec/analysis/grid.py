@@ -160,8 +160,14 @@ class GridPosterior:
         share = np.maximum(level - self.atom, 0) / np.maximum(1 - self.atom, 1e-300)
         densest, at_zero = Sets.union(self._densest(share)), self._slab_below_zero
         above, below = densest.lower > 0, densest.upper < 0
-        lower = np.select([share == 0, above, below], [0, 0, self._slab_quantile(at_zero - share)], densest.lower) * self._scale
-        upper = np.select([share == 0, below, above], [0, 0, self._slab_quantile(at_zero + share)], densest.upper) * self._scale
+        lower = (
+            np.select([share == 0, above, below], [0, 0, self._slab_quantile(at_zero - share)], densest.lower)
+            * self._scale
+        )
+        upper = (
+            np.select([share == 0, below, above], [0, 0, self._slab_quantile(at_zero + share)], densest.upper)
+            * self._scale
+        )
         without = (self.atom < 1 - level) & (hpd.upper - hpd.lower < upper - lower)
         return Sets.intervals(np.where(without, hpd.lower, lower), np.where(without, hpd.upper, upper))
 

@@ -109,7 +109,7 @@ EXPONENTIAL = Family(
     "exponential",
     log_survival=lambda t, rate: -rate * t,
     log_hazard=lambda t, rate: pt.log(rate) + pt.zeros_like(t),
-    priors={"rate": lambda s: pm.Gamma.dist(0.5, 0.5 * pt.exp(s.log_mean))},  # worth half an event
+    priors={"rate": lambda s: pm.Gamma.dist(0.5, 0.5 * pt.exp(-s.log_rate))},  # worth half an event
     location="rate",
     extrapolation="Its hazard stays constant.",
 )

@@ -40,7 +40,7 @@ def piecewise(pieces: int = 10, step_sd: float = 0.7) -> Family:
         return lambda s: pm.LogNormal.dist(pt.log(s[previous]), step_sd)
 
     priors: dict[str, Prior] = {knot: knot_at(k / pieces) for k, knot in enumerate(knots, 1)}
-    priors[rates[0]] = lambda s: pm.LogNormal.dist(-s.log_mean, 3)
+    priors[rates[0]] = lambda s: pm.LogNormal.dist(s.log_rate, 3)
     priors |= {rate: near(previous) for previous, rate in zip(rates, rates[1:], strict=False)}
     return Family(
         "piecewise",

@@ -91,7 +91,9 @@ def _temme_ratio(w: Tensor, q: Tensor, xp: Any) -> tuple[Tensor, Tensor]:
     e, m = 1 / xp.where(near, 1.0, eta), 1 / (xp.exp(xp.where(near, 1.0, u)) - 1)
     first = xp.where(near, _polynomial(eta, _TEMME_0), m - e)
     second = xp.where(near, _polynomial(eta, _TEMME_1), e * e * e - m * (1 / 12 + m * (1 + m)))
-    third = xp.where(near, _polynomial(eta, _TEMME_2), m * _polynomial(m, _TEMME_2_FAR) - 3 * (e * e) * (e * e) * e)
+    third = xp.where(
+        near, _polynomial(eta, _TEMME_2), m * _polynomial(m, _TEMME_2_FAR) - 3 * (e * e) * (e * e) * e
+    )
     sign = xp.where(w > 0, 1.0, -1.0)
     ratio = mills_ratio(sign * w * root, xp) + sign * q * (first + q * q * (second + q * q * third))
     return w > 0, ratio * xp.exp(_stirling_error(q, xp))
@@ -175,11 +177,24 @@ def _teach_numba() -> None:
     import numba
     from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key, register_funcify_and_cache_key
 
-    for function in (_polynomial, _curvature, _stirling_error, mills_ratio, log_gamma_density, _lower_series, _upper_fraction, _temme_ratio, _log_survival):
+    for function in (
+        _polynomial,
+        _curvature,
+        _stirling_error,
+        mills_ratio,
+        log_gamma_density,
+        _lower_series,
+        _upper_fraction,
+        _temme_ratio,
+        _log_survival,
+    ):
         numba.extending.register_jitable(function)
     xp = ModuleType("scalars")  # Numba can pass a module as an argument, and no other namespace
     vars(xp).update(minimum=min, maximum=max, exp=np.exp, log=np.log, sqrt=np.sqrt, gammaln=lgamma)
-    vars(xp).update(where=numba.njit(lambda test, yes, no: yes if test else no), erfcx=numba_funcify_and_cache_key(ps.erfcx, node=ps.erfcx(ps.float64()).owner)[0])
+    vars(xp).update(
+        where=numba.njit(lambda test, yes, no: yes if test else no),
+        erfcx=numba_funcify_and_cache_key(ps.erfcx, node=ps.erfcx(ps.float64()).owner)[0],
+    )
     compiled = numba.njit(lambda w, q: _log_survival(w, q, xp), error_model="numpy")
     register_funcify_and_cache_key(_LogGammaSurvival)(lambda op, **_: (compiled, None))
 
@@ -190,7 +205,9 @@ def _on_the_way_to_numba(fgraph: Any, node: Any) -> None:
     _teach_numba()
 
 
-optdb.register("misspec_log_gamma", in2out(_on_the_way_to_numba), "numba", position=0, overwrite_existing=True)
+optdb.register(
+    "misspec_log_gamma", in2out(_on_the_way_to_numba), "numba", position=0, overwrite_existing=True
+)
 
 
 def log_gamma_survival(w: Tensor, q: Tensor) -> Tensor:

@@ -40,7 +40,9 @@ class DataScale:
     """
 
     log_mean: Tensor
-    """Log of the total time over the number of events: the exponential model's mean."""
+    """Log of the total of the times over the number of events."""
+    log_rate: Tensor
+    """Log of the number of events over the time at risk, which delayed entry shortens."""
     log_typical: Tensor
     """The mean log time of the events."""
     log_spread: Tensor
@@ -50,7 +52,7 @@ class DataScale:
     earlier: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, time: Tensor, event: Tensor) -> "DataScale":
+    def of(cls, time: Tensor, event: Tensor, entry: Tensor | None) -> "DataScale":
         """`time` is positive for an event. A row censored at time 0 counts for nothing."""
         count = event.sum()
         counted = pt.switch(count >= _FEWEST_EVENTS, event, time > 0)
@@ -58,13 +60,8 @@ class DataScale:
         typical = (counted * logs).sum() / counted.sum()
         spread = pt.sqrt((counted * (logs - typical) ** 2).sum() / counted.sum())
         spread = pt.switch((count >= _FEWEST_EVENTS) & (spread > 1e-4), spread, 1.0)
-        return cls(
-            pt.log(time.sum() / pt.maximum(count, 1.0)),
-            typical,
-            spread,
-            time,
-            pt.switch(count >= _FEWEST_EVENTS, event, counted),
-        )
+        log_count, exposure = pt.log(pt.maximum(count, 1.0)), time if entry is None else time - entry
+        return cls(pt.log(time.sum()) - log_count, log_count - pt.log(exposure.sum()), typical, spread, time, counted)
 
     def __getitem__(self, parameter: str) -> Tensor:
         return self.earlier[parameter]

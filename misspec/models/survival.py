@@ -51,7 +51,9 @@ def log_likelihood(
         else family.log_h(safe_time, parameters) + survived
     )
     terms = pt.switch(event > 0, exact, censored)
-    return terms if entry is None else terms - log_s(entry)
+    # Where survival to entry is vanishingly small, the subtraction is all rounding error. Erring low keeps
+    # that from looking like a good fit.
+    return terms if entry is None else terms - log_s(entry) * (1 - 1e-13)
 
 
 def _as_data(value: Any) -> Tensor | None:
@@ -102,7 +104,7 @@ class SurvivalModel:
     ) -> pm.Model:
         """`event` is 1 for an event at `time` and 0 for censoring. `x` has a column for each covariate."""
         time, event, entry, upper, x = map(_as_data, (time, event, entry, upper, x))
-        scale = self._scale(time, event, upper)
+        scale = self._scale(time, event, entry, upper)
         with pm.Model() as model:
             parameters = self._declare(scale, "" if x is None else "_at_mean")
             fitted = shown = parameters
@@ -113,11 +115,11 @@ class SurvivalModel:
         return model
 
     @staticmethod
-    def _scale(time: Tensor, event: Tensor, upper: Tensor | None) -> DataScale:
+    def _scale(time: Tensor, event: Tensor, entry: Tensor | None, upper: Tensor | None) -> DataScale:
         if upper is not None:
             bounded = (upper < np.inf) & (upper > time)
             time, event = pt.switch(bounded, (time + upper) / 2, time), pt.switch(bounded, 1.0, event)
-        scale = DataScale.of(time, event)
+        scale = DataScale.of(time, event, entry)
         return scale.evaluated() if _is_concrete(time, event) else scale
 
     def _declare(self, scale: DataScale, suffix: str) -> dict[str, Tensor]:
@@ -127,7 +129,7 @@ class SurvivalModel:
             options = {}
             if self.family.parameters == ["rate"] and name in self.priors and is_random(prior):
                 # A rate starts at events over total time, as its default prior would have it, if it can.
-                guess = pt.exp(-scale.log_mean)
+                guess = pt.exp(scale.log_rate)
                 inside = pm.logp(prior, guess) > -np.inf
                 options["initval"] = pt.switch(
                     inside, guess, pm.distributions.distribution.support_point(prior)
@@ -147,7 +149,7 @@ class SurvivalModel:
         if _is_concrete(x):
             centre, spread = map(pt.constant, evaluate([centre, spread]))
         prior = resolve(self.priors.get(COEFFICIENTS, pm.Normal.dist(0, 2.5 / spread)), scale)
-        beta = declare(COEFFICIENTS, prior, () if prior.ndim else (count,), dims="covariate")
+        beta = declare(COEFFICIENTS, prior, () if prior.ndim else (count,), dims=("covariate",))
         baseline = self.family.shifted(parameters, -centre @ beta)
         for name in self.family.located:
             pm.Deterministic(name, baseline[name])

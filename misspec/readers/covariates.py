@@ -1,5 +1,6 @@
 """Covariates: from column names or a formula to a design matrix, and to the profiles that are reported."""
 
+import keyword
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -15,24 +16,28 @@ from misspec.readers.table import Tally, UserTable
 
 MOST_COEFFICIENTS = 100
 _MOST_PROFILES = 12
+# A column in a formula: any word that is not a string, a function or a keyword argument. R's names have dots.
+_WORD = re.compile(r"""'[^']*'|"[^"]*"|`(?P<quoted>[^`]+)`|(?<![\w.])(?P<bare>[^\W\d][\w.]*+)(?!\s*(?:\(|=[^=]))""")
 
 
 def formula_of(table: UserTable, covariates: str | Sequence[str]) -> tuple[str, list[str]]:
-    """A formula for names or terms, and the columns that it uses. A formula can use them as it spells them."""
-    from formulaic import Formula
-
+    """A formula for names or terms, and the columns that it uses."""
     if isinstance(covariates, str):
         covariates = [covariates] if table.find([covariates]) else re.split(r",(?![^(\[]*[)\]])", covariates)
     terms = []
     for term in filter(None, map(str.strip, covariates)):
         is_name = table.find([term]) or not re.search(r"[-+*:(`]", term)
         terms.append(f"`{table.name(term)}`" if is_name else term)
-    formula = " + ".join(terms)
-    try:
-        used = {str(variable) for variable in Formula(formula).required_variables}
-    except Exception as error:
-        raise InputError(f"Cannot read the covariates {formula!r}: {describe(error)}") from None
-    return formula, sorted(used, key=formula.find)
+    used: dict[str, None] = {}
+
+    def quoted(found: re.Match[str]) -> str:
+        word = found["quoted"] or found["bare"]
+        if word is None or (word.startswith(("np.", "contr.")) and not table.find([word])):
+            return found[0]
+        used[name := table.name(word)] = None
+        return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
+
+    return _WORD.sub(quoted, " + ".join(terms)), list(used)
 
 
 def read_covariate(table: UserTable, name: str, tally: Tally, reference: Any = None) -> pd.Series:

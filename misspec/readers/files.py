@@ -33,9 +33,11 @@ def _header_row(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tup
     for row in rows[:_HEADER_ROWS]:
         names = {plain(cell) for cell in row} - {""}
         # A title may mention a column, but it does not have as many cells as the rows below it.
-        fits = widths[len(row)] * 2 >= widths.total() and len(names) > 1
+        known = len(names & set(expected))
+        usual = [len(row) + step for step in ((-1, 0, 1) if known else (0,))]
+        fits = sum(widths[width] for width in usual) * 2 >= widths.total() and len(names) > 1
         words = sum(not re.fullmatch(r"[-+\d.,e]+", name) for name in names)
-        merits.append((len(names & set(expected)) + 2 * fits, words * fits))
+        merits.append((3 * known + 4 * fits, words * fits))
     best = max((merit[0] for merit in merits), default=0)
     candidates = [i for i, merit in enumerate(merits) if merit[0] == best]
     row = max(candidates, key=lambda i: merits[i][1], default=0)

@@ -19,6 +19,7 @@ type Source = str | os.PathLike[str] | pd.DataFrame
 
 MISSING = ("", "na", "n/a", "#na", "#n/a", "nan", "-nan", "null", ".", "-", "?", "<na>", "\\n")
 _MISSING_AS_WRITTEN = pa.array(["", "NA", "#NA", "."])
+_SPACER = r"[ \x{a0}\x{202f}']"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$"
 
 
@@ -104,7 +105,8 @@ class UserTable:
         def could_group(mark: str) -> bool:
             return count(f"[{mark}]") == count(rf"^[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([.,]\d+)?$")
 
-        text = pc.replace_substring_regex(text, r"(\d)[ \x{a0}\x{202f}'](\d{3})", r"\1\2")
+        spaced = pc.match_substring_regex(text, rf"^[+-]?\d{{1,3}}({_SPACER}\d{{3}})+([.,]\d+)?$")
+        text = pc.if_else(spaced, pc.replace_substring_regex(text, _SPACER, ""), text)
         decimal, commas, points = self.decimal, count(r"\d,\d|^-?,\d"), count(r"\.")
         if decimal is None and commas and points:
             decimal = "." if could_group(",") and not count(r"\.\d+,") else ","

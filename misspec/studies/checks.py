@@ -89,13 +89,16 @@ def sensitivity_reading(sample: Sample) -> Reading:
             "log_likelihood": {"all": log_likelihood},
         }
     )
-    with warnings.catch_warnings(action="ignore"):
-        groups = {"prior": log_prior, "likelihood": log_likelihood}
-        moves = {
-            g: az.psense(tree, group=g) if np.ptp(terms) > 0 else dict.fromkeys(names, 0.0)
-            for g, terms in groups.items()
-        }
-    prior, likelihood = ({name: float(np.max(moves[group][name])) for name in names} for group in groups)
+
+    def moves(group: str) -> dict[str, float]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                found = az.psense(tree, group=group)
+        except ValueError:  # the terms are constant, as a flat prior's are, so scaling them changes nothing
+            return dict.fromkeys(names, 0.0)
+        return {name: float(found[name].max()) for name in names}
+
+    prior, likelihood = moves("prior"), moves("likelihood")
     name = max(prior, key=prior.__getitem__)
     figures = f"prior {prior[name]:.3f}, likelihood {likelihood[name]:.3f}"
     if not prior[name] >= _SENSITIVE:

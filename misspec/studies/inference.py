@@ -49,10 +49,8 @@ class Sample:
 
     def log_prior_and_likelihood(self) -> tuple[np.ndarray, np.ndarray]:
         """Each as (chain, draw). The second is all the rest of the log density."""
-        prior, transformed = self.problem.evaluate(
-            "prior", lambda graph: graph.log_prior, self._flat(), self.rows
-        )
-        return self._by_chain(prior), self._by_chain(self.problem.logp(self._flat(), self.rows) - transformed)
+        (prior,) = self.problem.evaluate("prior", lambda graph: [graph.log_prior], self._flat(), self.rows)
+        return self._by_chain(prior), self._by_chain(self.problem.logp(self._flat(), self.rows) - prior)
 
     def log_likelihood(self) -> tuple[np.ndarray, slice]:
         """Each observation's log-likelihood as (chain, draw, observation), and the draws that it covers."""

@@ -13,7 +13,7 @@ from misspec.errors import InputError, check_choice, describe
 from misspec.models.numeric import evaluate
 from misspec.studies.arguments import Wants
 from misspec.studies.batches import Batch, Cell, copied, digest
-from misspec.studies.compiler.factory import CompiledFactory
+from misspec.studies.compiler.factory import CompiledFactory, Examples
 from misspec.studies.compiler.graph import ModelGraph, variable_names
 from misspec.studies.compiler.rebuilt import Anatomy
 from misspec.studies.estimator import Estimator, Offer, source_digest, summary_line
@@ -21,8 +21,6 @@ from misspec.studies.posterior import Failure, Outcome
 from misspec.studies.reported import as_answers, report
 from misspec.studies.samplers import SAMPLERS
 from misspec.studies.samplers.contract import DrawsByName, Pilot, Problem, Sampler, derive, takes_all_draws
-
-_MOST_SHAPES = 3  # with more lengths than this in a pilot, compiling for each would not pay
 
 
 class Method(Estimator):
@@ -191,9 +189,9 @@ class Method(Estimator):
     def problems(self, batch: Batch) -> Iterator[Problem | Failure]:
         """The batch's data sets, grouped by the compiled model that serves them."""
         cell, wants = batch.cell, self._wants
-        compiled, examples = self._compiled(cell), [wants.pick(data) for data in cell.pilot.data]
-        ragged = cell.memory.once(
-            ("ragged", self), lambda: len({_shapes(e) for e in examples}) > _MOST_SHAPES
+        compiled = self._compiled(cell)
+        examples = cell.memory.once(
+            ("examples", id(self.function)), lambda: Examples([wants.pick(d) for d in cell.pilot.data])
         )
         groups: dict[Any, dict[int, Any]] = {}
         for position, data in enumerate(batch.data):
@@ -201,7 +199,7 @@ class Method(Estimator):
                 template, values = (
                     compiled.match_once(wants.pick(data))
                     if cell.is_real
-                    else compiled.match(wants.pick(data), examples, ragged)
+                    else compiled.match(wants.pick(data), examples)
                 )
             except Exception as error:
                 yield Failure(np.array([position]), describe(error))
@@ -237,10 +235,6 @@ class Method(Estimator):
             return
         for problem in self.problems(batch):
             yield from [problem] if isinstance(problem, Failure) else guarded(self.sampler, problem)
-
-
-def _shapes(data: Mapping[str, Any]) -> tuple:
-    return tuple(len(v) if isinstance(v, list | tuple) else getattr(v, "shape", ()) for v in data.values())
 
 
 def guarded(sampler: Sampler, problem: Problem) -> Iterator[Outcome]:

@@ -103,3 +103,15 @@ def label_table(labels: Sequence[Mapping[str, Label]]) -> pd.DataFrame:
         if table[name].dtype == object:
             table[name] = [as_text(row[name]) for row in labels]
     return table
+
+
+def revive(stored: Mapping[str, Mapping[str, Label]], current: Sequence[Scenario]) -> Scenario | None:
+    """A stored scenario that can be run again, if none of the current ones is stored."""
+    if any(scenario.key in stored for scenario in current):
+        return None
+    known = {(name, s.labels[name]): value for s in current for name, value in s.values.items()}
+    plain = {name for name, value in current[0].values.items() if value is current[0].labels[name]}
+    for labels in stored.values():
+        if labels.keys() == current[0].labels.keys() and all(n in plain or (n, v) in known for n, v in labels.items()):
+            return Scenario({name: known.get((name, value), value) for name, value in labels.items()}, labels)
+    return None

@@ -38,7 +38,7 @@ def _changes(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> Iterator[st
         before = stored["fingerprints"].get(part, {})
         differing = [key for key, value in prints.items() if value and before.get(key) not in (None, value)]
         if differing:
-            labels = asked["scenarios"].get(differing[-1])
+            labels = stored["scenarios"].get(differing[-1])
             yield part + (f" (seen in {Scenario({}, labels)})" if labels else "")
             if part == "the generator" and labels:
                 return  # the models hold the data, so they would all differ too
@@ -78,6 +78,9 @@ class Store:
                 f"{self.folder} is in format {version}, and this misspec reads {FORMAT}. Upgrade misspec."
             )
         return record
+
+    def scenarios(self) -> dict[str, Any]:
+        return self.record()["scenarios"] if self._record.exists() else {}
 
     def begin(self, asked: dict[str, Any]) -> None:
         """Add a run's scenarios and methods to the folder, unless it would mix in results of another study."""

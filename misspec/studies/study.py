@@ -18,7 +18,7 @@ from misspec.analysis.sets import IntervalKind
 from misspec.errors import InputError, check_choice, listing
 from misspec.progress import progress_bar
 from misspec.studies.arguments import Wants
-from misspec.studies.batches import digest
+from misspec.studies.batches import Cell, Memory, digest
 from misspec.studies.design import Design, Rule
 from misspec.studies.engine import Engine, Finished
 from misspec.studies.estimator import Estimator, source_digest, summary_line
@@ -27,7 +27,7 @@ from misspec.studies.ledger import Ledger
 from misspec.studies.method import as_estimator
 from misspec.studies.result import Result
 from misspec.studies.rows import FIXED_COLUMNS, KEY_COLUMNS, OPTIONAL_COLUMNS
-from misspec.studies.scenarios import Scenarios, expand
+from misspec.studies.scenarios import Scenarios, expand, revive
 from misspec.studies.schedule import Schedule, fits_in
 from misspec.studies.store import Store
 from misspec.studies.workers import Crew
@@ -126,13 +126,22 @@ class Study:
                     f"Nothing takes the scenario's {name!r}. The generator takes {listing(wants.names)}."
                 )
 
-    def _prepare(self, seed: int, fingerprint: bool) -> tuple[Engine, dict[str, Any], list[int]]:
+    def _prepare(self, seed: int, store: Store | None) -> tuple[Engine, dict[str, Any], list[int]]:
         """The engine, the record of the run, and each scenario's largest batch."""
         engine = Engine(self.generate, self.methods, self.scenarios, self.design, seed)
         inspection, largest = Inspection(self.methods, self.design), []
         prints = {"the generator": {"source": source_digest(self.generate)}}
         prints |= {f"method {name!r}": {"source": method.source()} for name, method in self.methods.items()}
-        for index, scenario in enumerate(self.scenarios):
+
+        def fingerprint(cell: Cell) -> None:
+            prints["the generator"][cell.scenario.key] = digest(cell.pilot.data, cell.pilot.truths)
+            for name, method in self.methods.items():
+                prints[f"method {name!r}"][cell.scenario.key] = method.behaviour(cell)
+
+        # If this run shares no scenario with the folder, a change can only show in one of the folder's.
+        if store and (earlier := revive(store.scenarios(), self.scenarios)):
+            fingerprint(Cell(self.generate, earlier, seed, self.design, Memory()))
+        for index in range(len(self.scenarios)):
             cell = engine.cell(index)
             if (size := cell.pilot.bytes_each) > MOST_DATA_BYTES:
                 raise InputError(
@@ -140,10 +149,8 @@ class Study:
                 )
             inspection.look_at(cell)
             largest.append(int(np.clip(_BATCH_BYTES // max(size, 1), 1, 64 if engine.shares_fits else 4096)))
-            if fingerprint:
-                prints["the generator"][scenario.key] = digest(cell.pilot.data, cell.pilot.truths)
-                for name, method in self.methods.items():
-                    prints[f"method {name!r}"][scenario.key] = method.behaviour(cell)
+            if store:
+                fingerprint(cell)
         engine.layouts = inspection.layouts()
         self._check_names_are_used(inspection.taken)
         record = {
@@ -188,12 +195,10 @@ class Study:
             if not (isinstance(target, float | int) and target > 0):
                 raise InputError(f"The Monte Carlo SE to reach for {measure} must be above 0.")
         _check_memory(replicates * len(self.scenarios) * len(self.methods))
-        engine, record, largest = self._prepare(int(seed), fingerprint=out is not None)
+        store = None if out is None else Store(out)
+        engine, record, largest = self._prepare(int(seed), store)
         _check_memory(replicates * sum(len(e.labels) for layout in engine.layouts.values() for e in layout))
-        ledger, store = (
-            Ledger(record["scenarios"], list(self.methods)),
-            Store(out) if out is not None else None,
-        )
+        ledger = Ledger(record["scenarios"], list(self.methods))
         wanted, complete = [min(replicates, _FIRST_STAGE) if mcse else replicates] * len(self.scenarios), True
         with ExitStack() as stack:
             crew = stack.enter_context(Crew(engine, workers, executor))

@@ -89,7 +89,9 @@ def _arviz(plot: str, fit: Any, x_label: str, y_label: str) -> Any:
         "FigureClass": Figure,
     }
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        drawn = getattr(az, plot)(az.from_dict({"posterior": shown}), backend="matplotlib", col_wrap=2, figure_kwargs=size)
+        drawn = getattr(az, plot)(
+            az.from_dict({"posterior": shown}), backend="matplotlib", col_wrap=2, figure_kwargs=size
+        )
     figure = drawn.viz["figure"].item()
     pyplot.close(figure)
     for axis in figure.axes:

@@ -45,7 +45,7 @@ def posteriors(result: HasPosteriors, estimand: str | None = None, **where: Any)
     """The posterior of one quantity under each likelihood. For a study, `where` has `replicate` and scenario values."""
     name, found = result.densities(estimand, **where)
     style = looks(result.methods)
-    figure, axes = panels(list(found), name, "posterior density")
+    figure, axes = panels(list(found), name, "posterior density", 4 if len(found) > 6 else 3)
     for axis, (by_method, truth) in zip(axes, found.values(), strict=True):
         for method, draws in by_method.items():
             _density(axis, draws, style[method]["color"])

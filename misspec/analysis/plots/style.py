@@ -4,6 +4,7 @@ import functools
 import io
 import itertools
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -103,7 +104,7 @@ def wrapped(text: object, width: int, most_lines: int = 4) -> str:
         return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in part)
 
     lines = [""]
-    for word in str(text).split():
+    for word in re.split(r"(?<!=)\s+(?!=)", str(text).strip()):  # "n = 50" stays on one line
         if lines[-1] and columns(lines[-1] + word) >= width:
             lines.append("")
         for character in " " * bool(lines[-1]) + word:
@@ -183,7 +184,7 @@ def height_of_rows(names: Sequence[object], width: int = 34) -> float:
 
 def log_axis(axis: Any) -> None:
     """Plain numbers on a logarithmic x or y axis."""
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}" if 1000 <= value < 1e7 else f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
     low, high = sorted(axis.get_view_interval())
     if high < 300 * low:

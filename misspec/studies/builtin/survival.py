@@ -20,7 +20,7 @@ from misspec.studies.study import Study
 from misspec.studies.truths import Truth
 
 FOLLOW_UP, DROPOUT, HORIZON = 1.25, 0.2, 2.0
-TIMES = (0.1, 0.35, 0.75, 1.25, 2.0, 3.0)
+TIMES = (0.1, 0.3, 0.6, 0.9, 1.25, 1.6, 2.0, 3.0)
 _LOGNORMAL_SD = 0.8
 _CLEAR = 3.0  # Monte Carlo SEs
 

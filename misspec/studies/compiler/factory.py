@@ -1,7 +1,7 @@
 """Finds, for each data set, the template that is the same model as the factory would build."""
 
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from misspec.studies.compiler.clock import compiling
 from misspec.studies.compiler.graph import ModelGraph, variable_names
 from misspec.studies.compiler.programs import Data
 from misspec.studies.compiler.rebuilt import Anatomy
+from misspec.studies.compiler.slots import Slots, as_slots
 from misspec.studies.compiler.symbolic import symbolic_template
 from misspec.studies.compiler.template import Template
 
@@ -22,26 +23,7 @@ type Arguments = Mapping[str, Any]
 _CHECKED_DATASETS = 3
 _LARGEST_UNCOMPILED = 20_000
 _MOST_TEMPLATES = 200
-
-
-def _as_arrays(data: Arguments) -> dict[str, np.ndarray] | None:
-    """The data as arrays, or None if a tensor cannot stand in for them."""
-    arrays = {}
-    for name, value in data.items():
-        if isinstance(value, np.ma.MaskedArray) or (
-            isinstance(value, list | tuple) and not all(map(np.isscalar, value))
-        ):
-            return None
-        array = arrays[name] = np.asarray(value)
-        # PyMC turns a missing observation into a parameter, which makes it another model.
-        if array.dtype.kind not in "fiub" or (array.dtype.kind == "f" and np.isnan(array).any()):
-            return None
-    return arrays
-
-
-def _values_at(graph: ModelGraph, points: np.ndarray) -> list[np.ndarray]:
-    names = variable_names(graph.model)
-    return evaluate([graph.logp, *graph.variables(names)], {graph.point: points}, each_row=True)
+_MOST_SHAPES = 3  # with more lengths than this in a pilot, compiling for each would not pay
 
 
 def _agrees(template: Template, data: Data, model: pm.Model) -> bool:
@@ -51,11 +33,33 @@ def _agrees(template: Template, data: Data, model: pm.Model) -> bool:
     if variable_names(model) != variable_names(graph.model) or ordinary.shapes != graph.shapes:
         return False
     jitter = np.random.default_rng(0).normal(size=(3, graph.dimension)) * [[0.01], [0.1], [1]]
-    points = evaluate([ordinary.start])[0] + (np.abs(jitter) if graph.discrete else jitter)
-    return all(
-        ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-9, atol=1e-9, equal_nan=True)
-        for ours, theirs in zip(_values_at(graph, points), _values_at(ordinary, points), strict=True)
-    )
+    with np.errstate(all="ignore"):
+        return all(
+            np.shape(ours) == np.shape(theirs)
+            and np.allclose(ours, theirs, rtol=1e-9, atol=1e-9, equal_nan=True)
+            for point in evaluate([ordinary.start])[0] + (np.abs(jitter) if graph.discrete else jitter)
+            for ours, theirs in zip(graph.everything(point), ordinary.everything(point), strict=True)
+        )
+
+
+class Examples:
+    """A scenario's pilot, as a factory sees it."""
+
+    def __init__(self, datasets: Sequence[Arguments]) -> None:
+        self.datasets = datasets
+        self.changeable: bool | None = None  # whether the rebuilt graph takes many forms, once that is known
+        lengths = [
+            {
+                name: len(value)
+                for name, value in data.items()
+                if hasattr(value, "__len__") and getattr(value, "ndim", 1)
+            }
+            for data in datasets
+        ]
+        ragged = len({tuple(own.items()) for own in lengths}) > _MOST_SHAPES
+        self.varying: Collection[str] = (
+            {n for own in lengths for n in own if own[n] != lengths[0].get(n)} if ragged else ()
+        )
 
 
 class CompiledFactory:
@@ -65,13 +69,13 @@ class CompiledFactory:
         self._factory, self._settings = factory, settings
         self._symbolic: dict[Hashable, Template | None] = {}
         self._rebuilt: dict[Hashable, Template | None] = {}
-        self._notes: list[str] = []
+        self._notes: dict[str, None] = {}
 
     @property
     def notes(self) -> list[str]:
         """Why this factory runs slower than it might."""
         templates = [t for t in (*self._symbolic.values(), *self._rebuilt.values()) if t]
-        return list(dict.fromkeys(self._notes + [note for t in templates for note in t.notes]))
+        return list(self._notes | {note: None for template in templates for note in template.notes})
 
     def build(self, data: Arguments) -> pm.Model:
         model = self._factory(**self._settings, **copied(data))
@@ -79,70 +83,75 @@ class CompiledFactory:
             raise TypeError(f"the factory returned {type(model).__name__}, not a PyMC model")
         return model
 
-    def match(self, data: Arguments, pilot: Sequence[Arguments], ragged: bool) -> tuple[Template, Data]:
-        """The template for a data set, and the values of its slots.
-
-        `ragged` says that lengths vary between data sets, so that compiling for each would not pay.
-        """
-        if (arrays := _as_arrays(data)) is not None:
-            for any_length in (True, False) if ragged else (False,):
-                key = self._key(arrays, any_length)
-                if key not in self._symbolic:
-                    with compiling():
-                        self._symbolic[key] = self._try_symbolic(data, pilot, any_length)
-                if template := self._symbolic[key]:
-                    return template, list(arrays.values())
-        else:
-            self._note("it is rebuilt for each data set, as the data are not all numbers without gaps")
-        return self._match_rebuilt(self.build(data), ragged)
+    def match(self, data: Arguments, examples: Examples) -> tuple[Template, Data]:
+        """The template for a data set, and the values of its slots."""
+        for padded in (examples.varying, ()) if examples.varying else ((),):
+            if (slots := as_slots(data, padded)) is None:
+                self._notes[
+                    "it is rebuilt for each data set, as the data are not all numbers without gaps"
+                ] = None
+                break
+            key = slots.key, bool(examples.varying)
+            if key not in self._symbolic:
+                with compiling():
+                    self._symbolic[key] = self._try_symbolic(data, slots, examples, padded)
+            if template := self._symbolic[key]:
+                return template, slots.arrays
+        return self._match_rebuilt(self.build(data), examples)
 
     def match_once(self, data: Arguments) -> tuple[Template, Data]:
         """The same for a data set that has no replicates. Unless it is large, compiling takes longer than fitting."""
         if sum(np.size(value) for value in data.values()) > _LARGEST_UNCOMPILED:
-            return self.match(data, [data], ragged=False)
+            return self.match(data, Examples([data]))
         return Template(self.build(data), [], "python"), []
 
-    def _note(self, note: str) -> None:
-        if note not in self._notes:
-            self._notes.append(note)
-
-    @staticmethod
-    def _key(arrays: Mapping[str, np.ndarray], any_length: bool) -> Hashable:
-        if any_length:
-            return tuple((n, a.dtype, a.shape[1:], a.ndim and len(a) > 1) for n, a in arrays.items())
-        return tuple([(name, array.dtype, array.shape) for name, array in arrays.items()])
-
-    def _try_symbolic(self, data: Arguments, pilot: Sequence[Arguments], any_length: bool) -> Template | None:
-        arrays = _as_arrays(data) or {}
-        key = self._key(arrays, any_length)
+    def _try_symbolic(
+        self, data: Arguments, slots: Slots, examples: Examples, padded: Collection[str]
+    ) -> Template | None:
+        unpadded = examples.varying and not padded
         try:
             with warnings.catch_warnings(action="ignore"):
-                template = symbolic_template(self.build, arrays, any_length)
+                template = symbolic_template(self.build, slots, "python" if unpadded else "jax")
         except Exception as error:  # the factory is the user's code, and may need numbers in any way
-            if not any_length:
-                self._note(
+            if not padded:
+                self._notes[
                     f"it is rebuilt for each data set, as it needs the numbers ({describe(error)[:120]})"
-                )
+                ] = None
             return None
-        others = [d for d in pilot if d is not data and self._key(_as_arrays(d) or {}, any_length) == key]
-        for example in [data, *others][:_CHECKED_DATASETS]:
-            if not _agrees(template, list((_as_arrays(example) or {}).values()), self.build(example)):
-                self._note("it is rebuilt for each data set, as symbolic data gave another model")
+        pairs = [(other, as_slots(other, padded)) for other in examples.datasets]
+        alike = [(other, own.arrays) for other, own in pairs if own and own.key == slots.key]
+        # The pilot decides wherever it can, so that the choice does not hang on which replicate came first.
+        for example, arrays in alike[:_CHECKED_DATASETS] or [(data, slots.arrays)]:
+            if not _agrees(template, arrays, self.build(example)):
+                self._notes["it is rebuilt for each data set, as symbolic data gave another model"] = None
                 return None
-        if any_length:
-            self._note("its data change length, so it runs on PyTensor's own back end")
+        if unpadded:
+            self._notes["it is prepared anew for each length of the data"] = None
         return template
 
-    def _match_rebuilt(self, model: pm.Model, ragged: bool) -> tuple[Template, Data]:
+    def _match_rebuilt(self, model: pm.Model, examples: Examples) -> tuple[Template, Data]:
         anatomy = Anatomy(model)
-        key = anatomy.structure, ragged
+        if examples.changeable is None:
+            examples.changeable = (
+                len({structure for structure in map(self._structure, examples.datasets) if structure})
+                > _MOST_SHAPES
+            )
+        key = anatomy.structure, examples.changeable
         if key not in self._rebuilt:
             if len(self._rebuilt) >= _MOST_TEMPLATES:
                 del self._rebuilt[next(iter(self._rebuilt))]
             with compiling():
-                template = anatomy.template("python" if ragged else "jax")
+                template = anatomy.template("python" if examples.changeable else "jax")
                 self._rebuilt[key] = template if _agrees(template, anatomy.data, model) else None
-        if found := self._rebuilt[key]:
-            return found, anatomy.data
-        self._note("its graph is prepared anew for each data set")
-        return Template(model, [], "python"), []
+        found = self._rebuilt[key]
+        if examples.changeable or not found:
+            self._notes[
+                "its graph changes with the data, and is prepared anew for each form that it takes"
+            ] = None
+        return (found, anatomy.data) if found else (Template(model, [], "python"), [])
+
+    def _structure(self, data: Arguments) -> Hashable:
+        try:
+            return Anatomy(self.build(data)).structure
+        except Exception:  # that replicate's own fit will report it
+            return None

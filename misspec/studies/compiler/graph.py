@@ -1,6 +1,6 @@
 """A PyMC model as expressions of one unconstrained parameter vector."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,8 @@ from pytensor.graph import ancestors, graph_replace
 from pytensor.tensor.math import Sum
 
 from misspec.errors import InputError
-from misspec.models.numeric import PYTHON_MODE, Tensor, evaluate
+from misspec.models.numeric import PYTHON_MODE, Tensor, evaluate, python_function
+from misspec.studies.compiler.masks import masks_of
 
 FLAT_PRIOR_REACH = 10.0
 
@@ -139,11 +140,14 @@ class ModelGraph:
         return self._of_point(self.model.replace_rvs_by_values([self.model[name] for name in names]))
 
     @cached_property
-    def log_prior(self) -> list[Tensor]:
-        """On the natural scale, and with the Jacobians of the transforms."""
-        return self._of_point(
-            [self.model.logp(self.model.free_RVs, jacobian=jacobian) for jacobian in (False, True)]
-        )
+    def everything(self) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """The log density and all the variables at one point, for checking one graph against another."""
+        return python_function([self.point], [self.logp, *self.variables(variable_names(self.model))])
+
+    @cached_property
+    def log_prior(self) -> Tensor:
+        """The prior's density in unconstrained space, where a vague prior on a scale is nearly flat."""
+        return self._of_point([self.model.logp(self.model.free_RVs)])[0]
 
     @cached_property
     def log_likelihood(self) -> Tensor:
@@ -184,10 +188,10 @@ class ModelGraph:
             )
         terms = [term.sum(axis=tuple(range(1, term.ndim))) if term.ndim > 1 else term for term in terms]
         at_start = graph_replace(terms, dict(zip(self.value_vars, self._starts, strict=True)), strict=False)
-        by_length: dict[int, Tensor] = {}
+        by_length: dict[Any, Tensor] = {}
         for term, value in zip(terms, evaluate(at_start), strict=True):
             # Lengths that a mask sets may be equal by chance on this data set alone.
-            key = len(value) if not _is_masked(term) else -1 - len(by_length)
+            key = masks_of(term) or len(value)
             by_length[key] = by_length[key] + term if key in by_length else term
         return pt.concatenate(list(by_length.values()))
 
@@ -216,12 +220,3 @@ def _before_summing(term: Tensor) -> Tensor:
             return term
         inner = inner.owner.inputs[0]
     return inner
-
-
-def _is_masked(term: Tensor) -> bool:
-    nodes = (variable.owner for variable in ancestors([term]) if variable.owner)
-    return any(
-        type(node.op).__name__ == "Nonzero"
-        or ("Subtensor" in type(node.op).__name__ and any(i.dtype == "bool" for i in node.inputs[1:]))
-        for node in nodes
-    )

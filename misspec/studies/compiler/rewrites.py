@@ -9,7 +9,11 @@ from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph import Constant, FunctionGraph, ancestors, node_rewriter
 from pytensor.graph.rewriting.basic import MergeOptimizer, in2out, out2in
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import Alloc
+from pytensor.tensor.rewriting.basic import topo_constant_folding
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+
+from misspec.studies.compiler.masks import unmask
 
 
 def _is(variable: Any, scalar_op: type) -> bool:
@@ -38,7 +42,7 @@ def _complement(log_p: Any) -> Any | None:
     """log(1 - exp(log_p)) where that cancels a log1mexp inside `log_p`, and otherwise None."""
     if _is(log_p, ps.math.Log1mexp):
         return log_p.owner.inputs[0]
-    if log_p.owner and isinstance(log_p.owner.op, CheckAndRaise):
+    if log_p.owner and isinstance(log_p.owner.op, CheckAndRaise | Alloc):
         inner = _complement(log_p.owner.inputs[0])
         return None if inner is None else log_p.owner.op(inner, *log_p.owner.inputs[1:])
     if _is(log_p, ps.Switch):
@@ -103,8 +107,10 @@ def _power_to_exp(fgraph: FunctionGraph, node: Any) -> list[Any] | None:
 
 def simplify(fgraph: FunctionGraph) -> None:
     """Rewrite, in place, a graph whose first input is the parameter vector."""
+    topo_constant_folding.rewrite(fgraph)
     MergeOptimizer().rewrite(fgraph)
     out2in(_cancel_complements).rewrite(fgraph)
     in2out(_check_to_switch).rewrite(fgraph)
+    in2out(unmask).rewrite(fgraph)
     in2out(_power_to_exp).rewrite(fgraph)
     in2out(_split_log).rewrite(fgraph)

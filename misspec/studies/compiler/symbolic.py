@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import pytensor
 from pymc.pytensorf import constant_fold
-from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, graph_inputs
 from pytensor.tensor import TensorVariable
 
-from misspec.studies.compiler.template import Template
+from misspec.studies.compiler.slots import Slots
+from misspec.studies.compiler.template import Backend, Template
 
 
 def _asked_by_the_factory() -> bool:
@@ -38,18 +37,17 @@ def _comparisons_raise() -> Iterator[None]:
 
 
 def symbolic_template(
-    build: Callable[[Mapping[str, Any]], pm.Model], data: Mapping[str, np.ndarray], any_length: bool
+    build: Callable[[Mapping[str, Any]], pm.Model], slots: Slots, backend: Backend
 ) -> Template:
     """A template whose slots are the data themselves. Raises if the factory needs actual numbers."""
-    slots = {}
-    for name, value in data.items():
-        shape = (None, *value.shape[1:]) if any_length and value.ndim and len(value) > 1 else value.shape
-        slots[name] = pytensor.shared(value, name=name, shape=shape)
+    shared = [
+        pytensor.shared(array, name=f"slot {i}", shape=array.shape) for i, array in enumerate(slots.arrays)
+    ]
+    data = dict(zip(slots.names, shared, strict=False))
     with _comparisons_raise():
-        model = build(slots)
+        model = build(data | {name: data[name][shared[place]] for name, place in slots.masks.items()})
     unknown = [rv.shape for rv in model.free_RVs if None in rv.type.shape]
     shapes = [s for s in constant_fold(unknown, raise_not_constant=False) if isinstance(s, Variable)]
-    names = {v.name for v in graph_inputs(shapes) if isinstance(v, SharedVariable)}
-    if names & slots.keys():
+    if set(graph_inputs(shapes)) & set(shared):
         raise TypeError("the number of its parameters depends on the data")
-    return Template(model, list(slots.values()), "native" if any_length else "jax")
+    return Template(model, shared, backend)

@@ -14,9 +14,10 @@ from misspec.errors import describe
 from misspec.models.numeric import Tensor, evaluate
 from misspec.studies.compiler.clock import compiling
 from misspec.studies.compiler.graph import ModelGraph, reassemble
+from misspec.studies.compiler.masks import masks_of
 from misspec.studies.compiler.programs import Data, JaxProgram, Program, PyTensorProgram
 
-type Backend = Literal["jax", "native", "python"]
+type Backend = Literal["jax", "python"]
 
 _BATCH_BYTES = 2**23
 _MOST_DATASETS = 512
@@ -69,9 +70,8 @@ class Template:
         with compiling():
             graph = ModelGraph(reassemble(self.graph.model, {}), self.graph.slots)
             count = len(evaluate([graph.pointwise], {graph.point: np.zeros(graph.dimension)})[0])
-            weights = pytensor.shared(
-                np.ones(count), name="weights", shape=(count if self.backend == "jax" else None,)
-            )
+            length = None if masks_of(graph.pointwise) else count
+            weights = pytensor.shared(np.ones(count), name="weights", shape=(length,))
             with graph.model:
                 pm.Potential("reweighting", pt.sum((weights - 1) * graph.pointwise_by_value))
             return Template(graph.model, [*graph.slots, weights], self.backend)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from misspec.studies.posterior import Outcome
 from misspec.studies.samplers.contract import Draws, Problem
 from misspec.studies.samplers.importance import Proposal, rounds, weigh
 from misspec.studies.samplers.modes import MOST_PARAMETERS, find_modes
@@ -27,7 +28,7 @@ def _escalate(problem: Problem, rows: np.ndarray, why: str) -> Iterator[Draws]:
 class Auto:
     """Quadrature for one parameter; otherwise importance sampling at every mode found, then NUTS."""
 
-    def sample(self, problem: Problem) -> Iterator[Draws]:
+    def sample(self, problem: Problem) -> Iterator[Outcome]:
         if problem.template.graph.discrete:
             yield from PyMCSteps(draws=1500, tune=500, min_ess=_CHAIN_ESS).sample(problem)
         elif problem.dimension == 1:

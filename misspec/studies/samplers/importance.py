@@ -13,6 +13,7 @@ from misspec.studies.samplers.contract import CHAIN_LENGTH, CHAINS, Draws, Probl
 
 LARGEST_WEIGHT = 0.003
 _CHUNK_CELLS = 2**18
+_SLICES = (0.35, 0.75, 0.95)
 _ROTATIONS = 251  # prime, so that scrambles and rotations pair up in every way
 
 
@@ -23,10 +24,12 @@ class Round:
     points: int
     freedom: int
     needed: float
+    sliced: bool = False
+    """Whether the one proposal before it is first cut into several, which can follow a bent or skewed posterior."""
 
 
 def rounds(dimension: int, modes: int) -> list[Round]:
-    later = [Round(4096, 4, 2000), Round(16384, 4, 2000)]
+    later = [Round(4096 if dimension <= 10 else 8192, 4, 2000), Round(8192, 4, 3000, sliced=True), Round(16384, 4, 4000), Round(32768, 4, 4000)]
     if modes > 1:
         return [Round(4096, 4, 3000), Round(16384, 4, 4000), Round(32768, 4, 4000)]
     return [Round(1024, 4, 768) if dimension <= 3 else Round(2048, 10, 1536), *later]
@@ -89,11 +92,24 @@ class Proposal:
             return points, log_density[scramble]
         return points, logsumexp(self.log_components(points, attempt.freedom), axis=1)
 
-    def refitted(self, points: np.ndarray, weights: np.ndarray, freedom: int) -> "Proposal":
-        """Each component moved to the mean and covariance of the weighted points that belong to it."""
-        shares = np.nan_to_num(weights)[:, None]
-        if self.centre.shape[1] > 1:
-            shares = shares * normalised(self.log_components(points, freedom).mT).mT
+    def sliced(self, points: np.ndarray, weights: np.ndarray) -> "Proposal":
+        """A component for each slice of the weighted points, across the direction in which they are most skewed."""
+        whole = self._fitted(points, weights[:, None])
+        whitened = (points - whole.centre) @ np.linalg.inv(whole.factor[:, 0]).mT
+        along = np.matvec(whitened, np.vecmat(weights * np.vecdot(whitened, whitened), whitened))
+        cuts = np.quantile(along, _SLICES, axis=1, weights=weights, method="inverted_cdf").T
+        slices = (along[:, None] > cuts[:, :, None]).sum(axis=1, keepdims=True) == np.arange(len(_SLICES) + 1)[:, None]
+        return Proposal(*(np.repeat(part, len(_SLICES) + 1, axis=1) for part in (whole.centre, whole.factor)))._fitted(points, weights[:, None] * slices)
+
+    def refitted(self, points: np.ndarray, weights: np.ndarray, last: Round, coming: Round) -> "Proposal":
+        weights = np.nan_to_num(weights, nan=1 / weights.shape[1])
+        if coming.sliced:
+            return self.sliced(points, weights)
+        belonging = normalised(self.log_components(points, last.freedom).mT).mT if self.centre.shape[1] > 1 else 1
+        return self._fitted(points, weights[:, None] * belonging)
+
+    def _fitted(self, points: np.ndarray, shares: np.ndarray) -> "Proposal":
+        """Each component moved to the mean and covariance of the points, weighted by shares[row, component, point]."""
         total = shares.sum(axis=2, keepdims=True)
         shares = shares / np.maximum(total, 1e-300)
         # A few heavy points say little about a covariance, so the old proposal keeps a say.
@@ -152,7 +168,7 @@ def weigh(problem: Problem, rows: np.ndarray, proposal: Proposal, attempts: list
                 retries.append(
                     (
                         chunk[~passed],
-                        part[~passed].refitted(points[~passed], weights[~passed], attempt.freedom),
+                        part[~passed].refitted(points[~passed], weights[~passed], attempt, later[0]),
                     )
                 )
         redraw = _independence_chains(problem, chunk, part, attempt.freedom, ess / points.shape[1])

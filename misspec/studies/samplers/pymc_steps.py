@@ -31,7 +31,7 @@ class PyMCSteps(ChainSampler):
         graph = template.graph
         # The steps take their first scales from this point, so it must not come from any one data set.
         point = {
-            v.name: z for v, z in zip(graph.value_vars, graph.split(np.zeros(graph.dimension)), strict=True)
+            v.name: np.asarray(z) for v, z in zip(graph.value_vars, graph.split(np.zeros(graph.dimension)), strict=True)
         }
         nuts = {"target_accept": 0.95 if careful else 0.8}
         with graph.model, warnings.catch_warnings(action="ignore"):
@@ -60,6 +60,7 @@ class PyMCSteps(ChainSampler):
         for chain, start in enumerate(self.starting_points(problem, row, rng)):
             step.sampling_state = fresh_state
             step.setup_chain(rng.spawn(1)[0], self.tune, draws)
+            step.tune = True
             point = dict(zip(names, map(np.asarray, template.graph.split(start)), strict=True))
             for draw in range(-self.tune, draws):
                 if draw == 0:

@@ -7,12 +7,14 @@ import numpy as np
 
 from misspec.analysis.draws import normalised
 from misspec.errors import InputError
+from misspec.studies.posterior import Failure, Outcome
 from misspec.studies.samplers.contract import CHAIN_LENGTH, CHAINS, Draws, Problem
 from misspec.studies.samplers.modes import starts_for
 
 _NEW_NODES = 128
 _MOST_ROUNDS = 16
 _LARGEST_CELL = 0.012  # of the posterior's mass
+_LARGEST_ERROR = 1e-3
 _CHUNK = 128
 
 
@@ -75,7 +77,7 @@ def _draws(
 class Quadrature:
     """Scans widely, then adds nodes where the mass is, until no cell holds more than about 1% of it."""
 
-    def sample(self, problem: Problem) -> Iterator[Draws]:
+    def sample(self, problem: Problem) -> Iterator[Outcome]:
         if problem.dimension != 1 or problem.template.graph.discrete:
             raise InputError("Quadrature needs a model with exactly one continuous parameter.")
         for first in range(0, len(problem), _CHUNK):
@@ -83,7 +85,7 @@ class Quadrature:
                 finished = list(self._refine(problem, problem.rows[first : first + _CHUNK]))
             yield from finished
 
-    def _refine(self, problem: Problem, rows: np.ndarray) -> Iterator[Draws]:
+    def _refine(self, problem: Problem, rows: np.ndarray) -> Iterator[Outcome]:
         nodes = logp = np.empty((len(rows), 0))
         fresh = problem.start[rows] + _scan(problem)
         levels = (np.arange(_NEW_NODES) + 0.5) / _NEW_NODES
@@ -94,20 +96,19 @@ class Quadrature:
             order = np.argsort(nodes, axis=1) + np.arange(len(rows))[:, None] * nodes.shape[1]
             nodes, logp = nodes.take(order), logp.take(order)
             masses, beside = _cell_masses(nodes, logp)
-            resolved = (masses.max(axis=1) < _LARGEST_CELL) & ~beside.any(axis=1)
+            # The trapezoid rule's error in a cell grows with the square of the step in log density across it.
+            errors = masses * np.fmin(np.diff(logp, axis=1) ** 2, 16) / 12
+            resolved = (masses.max(axis=1) < _LARGEST_CELL) & (errors.sum(axis=1) < _LARGEST_ERROR) & ~beside.any(axis=1)
             empty = np.isnan(masses[:, 0])
             unbounded = np.maximum(logp[:, 0], logp[:, -1]) > logp.max(axis=1) - 25
-            reason = np.select(
-                [empty, unbounded, resolved],
-                ["the density is zero wherever it was tried", "the posterior looks improper", ""],
-                "quadrature did not converge",
-            )
-            done = resolved | empty | (attempt == _MOST_ROUNDS - 1)
+            reason = np.select([unbounded, resolved], ["the posterior looks improper", ""], "quadrature did not converge")
+            done = (resolved | (attempt == _MOST_ROUNDS - 1)) & ~empty
+            yield Failure(problem.positions[rows[empty]], "the density is zero wherever it was tried")
             if done.any():
                 yield _draws(problem, rows[done], nodes[done], logp[done], reason[done])
-            if done.all():
+            if (done | empty).all():
                 return
-            rows, nodes, logp, masses, beside = (a[~done] for a in (rows, nodes, logp, masses, beside))
-            shares = masses ** (2 / 3)
+            rows, nodes, logp, masses, errors, beside = (a[~done & ~empty] for a in (rows, nodes, logp, masses, errors, beside))
+            shares = sum(part / part.sum(axis=1, keepdims=True) for part in (masses ** (2 / 3), np.cbrt(errors + 1e-300)))
             shares += beside * (shares.sum(axis=1) / np.maximum(beside.sum(axis=1), 1) / 3)[:, None]
             fresh = _spread(nodes, shares, levels)

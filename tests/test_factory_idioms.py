@@ -1,0 +1,129 @@
+"""However a factory uses its data, each replicate must get the posterior of that replicate's own model."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+from examples import run
+
+
+def generate(rng):
+    return {"y": rng.exponential(size=12), "arm": (rng.random(12) < 0.5).astype(int)}, {"rate": 1}
+
+
+def conjugate(y, a=1.0, b=1.0):
+    with pm.Model() as model:
+        pm.Exponential("obs", pm.Gamma("rate", a, b), observed=y)
+    return model
+
+
+def with_data_container(y, arm):
+    with pm.Model() as model:
+        pm.Exponential("obs", pm.Gamma("rate", 1, 5 * np.median(y)), observed=pm.Data("y", y))
+    return model
+
+
+def with_coords(y, arm):
+    with pm.Model(coords={"subject": np.arange(len(y))}) as model:
+        pm.Exponential("obs", pm.Gamma("rate", 1, 1), observed=y, dims="subject")
+    return model
+
+
+def with_closure(y, arm):
+    with pm.Model() as model:
+        weights = np.asarray(arm, float)
+        pm.CustomDist("obs", pm.Gamma("rate", 1, 1), logp=lambda t, rate: weights * np.log(rate) - rate * t, observed=y)
+    return model
+
+
+def with_fallback(y, arm):
+    try:
+        b = float(y.max())
+    except TypeError:
+        b = 1.0
+    return conjugate(y, b=b)
+
+
+def rare_branch(y):
+    return 30.0 if y.max() > 5.5 else 1.0
+
+
+# Each is the factory, the posterior's shape and rate, and whether it needs the numbers themselves.
+IDIOMS = {
+    "observed": (lambda y, arm: conjugate(y), lambda y, arm: (13, 1 + y.sum()), False),
+    "tensor methods": (lambda y, arm: conjugate(y, np.exp(np.log(y).max()), y.mean()), lambda y, arm: (12 + y.max(), y.mean() + y.sum()), False),
+    "mask": (lambda y, arm: conjugate(y[arm > 0]), lambda y, arm: (1 + arm.sum(), 1 + y @ arm), False),
+    "mean under a mask": (lambda y, arm: conjugate(y, b=y[y > 0.2].mean()), lambda y, arm: (13, y[y > 0.2].mean() + y.sum()), False),
+    "pm.Data": (with_data_container, lambda y, arm: (13, 5 * np.median(y) + y.sum()), True),
+    "len": (lambda y, arm: conjugate(y, len(y)), lambda y, arm: (24, 1 + y.sum()), True),
+    "coords": (with_coords, lambda y, arm: (13, 1 + y.sum()), True),
+    "np.mean": (lambda y, arm: conjugate(y, b=9 * np.mean(y)), lambda y, arm: (13, 9 * y.mean() + y.sum()), True),
+    "float": (lambda y, arm: conjugate(y, int(arm.sum()) + 1, float(np.median(y))), lambda y, arm: (13 + arm.sum(), np.median(y) + y.sum()), True),
+    "equality": (lambda y, arm: conjugate(y * np.where(arm == 1, 3.0, 1.0)), lambda y, arm: (13, 1 + y @ (1 + 2 * arm)), True),
+    "rare equality": (lambda y, arm: conjugate(y * np.where(arm.sum() == 9, 5.0, 1.0)), lambda y, arm: (13, 1 + y.sum() * (5 if arm.sum() == 9 else 1)), True),
+    "rare branch": (lambda y, arm: conjugate(y, rare_branch(y)), lambda y, arm: (12 + rare_branch(y), 1 + y.sum()), True),
+    "rare clip": (lambda y, arm: conjugate(y, b=max(1.0, y.max() - 4)), lambda y, arm: (13, max(1, y.max() - 4) + y.sum()), True),
+    "equality mask": (lambda y, arm: conjugate(y[arm == 1]), lambda y, arm: (1 + arm.sum(), 1 + y @ arm), True),
+    "closure": (with_closure, lambda y, arm: (1 + arm.sum(), 1 + y.sum()), True),
+    "swallowed error": (with_fallback, lambda y, arm: (13, y.max() + y.sum()), True),
+}
+
+
+def assert_gamma_posteriors(result, posterior):
+    assert (result.estimates["status"] == "ok").all()
+    for row in result.estimates.itertuples():
+        shape, rate = posterior(**result.data(row.replicate))
+        law = stats.gamma(shape, scale=1 / rate)
+        assert [row.mean, row.sd] == pytest.approx([law.mean(), law.std()], rel=5e-3)
+
+
+@pytest.mark.parametrize("idiom", IDIOMS)
+def test_each_idiom_gives_the_right_posterior(idiom):
+    factory, posterior, is_slower = IDIOMS[idiom]
+    result = run(generate, factory, 80 if "rare" in idiom else 12)
+    assert_gamma_posteriors(result, posterior)
+    assert bool(result.notes) == is_slower
+
+
+def test_the_rare_cases_above_do_occur():
+    result = run(generate, lambda y: {"rate": (1, 0, 2)}, 80)
+    datasets = [result.data(replicate) for replicate in range(80)]
+    assert 0 < sum(data["y"].max() > 5.5 for data in datasets) < 10
+    assert 0 < sum(data["arm"].sum() == 9 for data in datasets) < 10
+
+
+@pytest.mark.parametrize("factory", [conjugate, lambda y: conjugate(y, b=len(y) / len(y))])
+def test_data_may_change_length_and_go_from_whole_to_fractional(factory):
+    def changing(rng):
+        y = rng.exponential(3, rng.integers(1, 20))
+        return {"y": np.ceil(y).astype(int) if rng.random() < 0.5 else y}, {"rate": 1}
+
+    assert_gamma_posteriors(run(changing, factory, 30), lambda y: (1 + len(y), 1 + y.sum()))
+
+
+def test_the_factory_is_not_called_for_each_replicate():
+    calls = []
+
+    def counted(y):
+        calls.append(1)
+        return conjugate(y)
+
+    run(generate, counted, 300)
+    assert len(calls) < 10
+
+
+def test_a_factory_may_take_scenario_values():
+    result = run(generate, lambda y, b: conjugate(y, b=b), 1, scenarios={"b": [1, 50]})
+    for row in result.estimates.itertuples():
+        assert row.mean == pytest.approx(13 / (row.b + result.data(0, b=row.b)["y"].sum()), rel=1e-3)
+
+
+def test_censored_likelihoods_agree_however_they_are_written():
+    import workloads
+
+    names = ("small", "small_with_censored", "small_with_masks", "small_with_data")
+    result = run(workloads.small_data, {name: getattr(workloads, name) for name in names}, 5)
+    means = result.estimates.pivot(index=["replicate", "estimand"], columns="method", values="mean")
+    assert np.ptp(means.to_numpy(), axis=1).max() < 1e-4
+    assert len(result.notes) == 1
