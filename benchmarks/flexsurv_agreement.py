@@ -21,13 +21,21 @@ COLUMNS = {
     "channing": {"time": "age", "event": "death", "entry": "ageentry"},
     "bcdeter": {"time": "lower", "upper": "upper"},
 }
-ANALYSES = [*((name, "none") for name in COLUMNS), ("lung", "age+sex"), ("bc", "group"), ("veteran", "karno+celltype")]
+ANALYSES = [
+    *((name, "none") for name in COLUMNS),
+    ("lung", "age+sex"),
+    ("bc", "group"),
+    ("veteran", "karno+celltype"),
+]
 OUR_NAMES = {"exp": "exponential", "lnorm": "lognormal", "llogis": "loglogistic"}
 
 
 def options(dataset, covariates):
     reference = {"celltype": "squamous"} if "celltype" in covariates else None
-    return COLUMNS[dataset] | {"covariates": None if covariates == "none" else covariates, "reference": reference}
+    return COLUMNS[dataset] | {
+        "covariates": None if covariates == "none" else covariates,
+        "reference": reference,
+    }
 
 
 def their_name(coefficient):
@@ -41,18 +49,36 @@ def their_fits(read, dataset, covariates):
 
 def gaps(read, dataset, covariates):
     fit = misspec.fit(read(f"survival/{dataset}.csv"), progress=False, **options(dataset, covariates))
-    coefficients, found = [their_name(name) for name in (fit.data.covariates.names if fit.data.covariates else ())], []
+    coefficients, found = (
+        [their_name(name) for name in (fit.data.covariates.names if fit.data.covariates else ())],
+        [],
+    )
     for family, rows in their_fits(read, dataset, covariates).items():
         for row in rows.itertuples():
             if row.quantity == "mle" and row.at in coefficients:
                 draws = fit.families[family].draws["beta"][:, coefficients.index(row.at)]
             elif row.quantity in ("survival", "rmst", "median", "survival_given_816"):
-                draws = fit.quantity(family, row.quantity.partition("_")[0], float(row.at) if row.quantity != "median" else None)
-                draws = draws / fit.quantity(family, "survival", 816.0) if row.quantity.endswith("816") else draws
+                draws = fit.quantity(
+                    family,
+                    row.quantity.partition("_")[0],
+                    float(row.at) if row.quantity != "median" else None,
+                )
+                draws = (
+                    draws / fit.quantity(family, "survival", 816.0) if row.quantity.endswith("816") else draws
+                )
             else:
                 continue
             draws = pd.Series(draws.ravel())
-            found.append((dataset, covariates, family, row.quantity, row.at, abs(draws.median() - row.value) / draws.std()))
+            found.append(
+                (
+                    dataset,
+                    covariates,
+                    family,
+                    row.quantity,
+                    row.at,
+                    abs(draws.median() - row.value) / draws.std(),
+                )
+            )
     return pd.DataFrame(found, columns=["dataset", "covariates", "family", "quantity", "at", "gap"])
 
 
@@ -73,22 +99,35 @@ def channing_gengamma(read, chains=200, steps=700):
         mu, log_sigma, q = points.T[:, :, None]
         qw, a = q * (deaths - mu) / np.exp(log_sigma), q**-2
         dying = np.log(abs(q)) + a * np.log(a) - special.gammaln(a) - log_sigma + a * (qw - np.exp(qw))
-        prior = stats.norm.logpdf(points, [np.log(data.time.sum() / len(deaths)), np.log(deaths.std()), 0], [3, 1.5, 2])
+        prior = stats.norm.logpdf(
+            points, [np.log(data.time.sum() / len(deaths)), np.log(deaths.std()), 0], [3, 1.5, 2]
+        )
         return dying.sum(axis=1) + np.log(survival(ages, mu, log_sigma, q)) @ counts + prior.sum(axis=1)
 
     rng, mle = np.random.default_rng(0), rows[rows["quantity"] == "mle"]["value"].to_numpy()
     points = [mle[0], np.log(mle[1]), mle[2]] + rng.normal(0, [0.003, 0.03, 0.03], (chains, 3))
     current, kept = log_density(points), []
     for _ in range(steps):
-        proposal = points + rng.uniform(0.2, 1, (chains, 1)) * (rng.permutation(points) - rng.permutation(points))
+        proposal = points + rng.uniform(0.2, 1, (chains, 1)) * (
+            rng.permutation(points) - rng.permutation(points)
+        )
         moves = (proposed := log_density(proposal)) - current > -rng.exponential(size=chains)
         points, current = np.where(moves[:, None], proposal, points), np.where(moves, proposed, current)
         kept.append(points)
-    rows, draws = rows[rows["quantity"] == "survival_given_816"], np.concatenate(kept[steps // 3 :: 5]).T[:, :, None]
+    rows, draws = (
+        rows[rows["quantity"] == "survival_given_816"],
+        np.concatenate(kept[steps // 3 :: 5]).T[:, :, None],
+    )
     times = np.r_[816, rows["at"].astype(float)]
     curves = {"ours": fit.quantity("gengamma", "survival", times)[:, 0], "exact": survival(times, *draws)}
     given = {name: values[:, 1:] / values[:, :1] for name, values in curves.items()}
-    return pd.DataFrame({name: (np.median(v, axis=0) - rows["value"].to_numpy()) / v.std(axis=0) for name, v in given.items()}, times[1:])
+    return pd.DataFrame(
+        {
+            name: (np.median(v, axis=0) - rows["value"].to_numpy()) / v.std(axis=0)
+            for name, v in given.items()
+        },
+        times[1:],
+    )
 
 
 if __name__ == "__main__":

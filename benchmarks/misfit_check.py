@@ -1,6 +1,6 @@
 """The false-alarm rate and the power of the information-matrix check, measured with a study.
 
-    python benchmarks/misfit_check.py [REPLICATES]
+python benchmarks/misfit_check.py [REPLICATES]
 """
 
 import sys
@@ -21,7 +21,11 @@ TRUTHS = {
 
 @cache
 def truth(law, shape):
-    return misspec.Truth(law, shape=shape, scale=1) if law == "weibull" else misspec.Truth(law, meanlog=0, sdlog=shape)
+    return (
+        misspec.Truth(law, shape=shape, scale=1)
+        if law == "weibull"
+        else misspec.Truth(law, meanlog=0, sdlog=shape)
+    )
 
 
 def generate(rng, law, shape, n):

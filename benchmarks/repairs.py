@@ -1,6 +1,6 @@
 """What the repairs do to coverage when the model is wrong, and to width when it is right.
 
-    python benchmarks/repairs.py [REPLICATES]
+python benchmarks/repairs.py [REPLICATES]
 """
 
 import sys
@@ -28,14 +28,25 @@ def weibull_study(repairs, shapes=(0.5, 1)):
 def heteroscedastic_study():
     def generate(rng, noise):
         x = rng.normal(size=500)
-        return {"x": x, "y": 1 + 2 * x + rng.normal(size=500) * (1 if noise == "constant" else np.abs(x))}, {"slope": 2}
+        return {"x": x, "y": 1 + 2 * x + rng.normal(size=500) * (1 if noise == "constant" else np.abs(x))}, {
+            "slope": 2
+        }
 
     def line(x, y):
         with pm.Model() as model:
-            pm.Normal("obs", pm.Normal("level", 0, 10) + pm.Normal("slope", 0, 10) * x, pm.HalfNormal("sigma", 5), observed=y)
+            pm.Normal(
+                "obs",
+                pm.Normal("level", 0, 10) + pm.Normal("slope", 0, 10) * x,
+                pm.HalfNormal("sigma", 5),
+                observed=y,
+            )
         return model
 
-    return misspec.Study(generate, {"plain": line, "sandwich": misspec.robust(line, "sandwich")}, {"noise": ["heteroscedastic", "constant"]})
+    return misspec.Study(
+        generate,
+        {"plain": line, "sandwich": misspec.robust(line, "sandwich")},
+        {"noise": ["heteroscedastic", "constant"]},
+    )
 
 
 if __name__ == "__main__":

@@ -3,10 +3,10 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
+from effect_scans import SCANS, score_scan
 from scipy import stats
 
 import misspec
-from effect_scans import SCANS, score_scan
 from misspec import EffectPrior, InputError, correct
 
 
@@ -36,16 +36,26 @@ def test_one_result_gives_every_answer():
     row = correct(estimate=0.25, se=0.1, prior=EffectPrior.spike_slab(0.5, 1)).table.iloc[0]
     p, slab = 2 * stats.norm.sf(2.5), stats.norm(25 / 101, 101**-0.5)
     assert row["bayes_set"] == "{0} ∪ [0.069, 0.426]"
-    assert row[["prob_nonnull", "bayes_mean", "prob_wrong_sign"]].tolist() == pytest.approx([0.687, 0.687 * slab.mean(), 0.687 * slab.cdf(0)], rel=0.01)
+    assert row[["prob_nonnull", "bayes_mean", "prob_wrong_sign"]].tolist() == pytest.approx(
+        [0.687, 0.687 * slab.mean(), 0.687 * slab.cdf(0)], rel=0.01
+    )
     assert row["bayes_factor_bound"] == pytest.approx(-1 / (np.e * p * np.log(p)))
     for name, effect in (("naive", 0.25), ("bayes", row["bayes_mean"])):
-        assert stats.norm.sf(1.96 - effect / 0.1 * row[f"replication_size_{name}"] ** 0.5) == pytest.approx(0.8, abs=1e-3)
+        assert stats.norm.sf(1.96 - effect / 0.1 * row[f"replication_size_{name}"] ** 0.5) == pytest.approx(
+            0.8, abs=1e-3
+        )
 
 
 def test_a_replication_is_combined_with_the_conditional_likelihood():
-    table = pd.DataFrame({"beta": [0.22, 0.3], "se": 0.1, "replication_beta": [0.05, None], "replication_se": [0.08, None]})
+    table = pd.DataFrame(
+        {"beta": [0.22, 0.3], "se": 0.1, "replication_beta": [0.05, None], "replication_se": [0.08, None]}
+    )
     found, m = correct(table).table["combined_mean"], np.linspace(-1, 1, 20001)
-    density = stats.norm.pdf(0.22, m, 0.1) * stats.norm.pdf(0.05, m, 0.08) / (stats.norm.cdf(10 * m - 1.96) + stats.norm.cdf(-10 * m - 1.96))
+    density = (
+        stats.norm.pdf(0.22, m, 0.1)
+        * stats.norm.pdf(0.05, m, 0.08)
+        / (stats.norm.cdf(10 * m - 1.96) + stats.norm.cdf(-10 * m - 1.96))
+    )
     assert found[0] == pytest.approx(np.average(m, weights=density), abs=1e-4)
     assert np.isnan(found[1])
 
@@ -78,11 +88,16 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_layout_gives_the_same_result(layout, corrected):
     (row,) = corrected(LAYOUTS[layout]).table.itertuples()
-    assert [row.naive_estimate, row.naive_se, row.conditional_mode] == pytest.approx([0.6, 0.1, 0.45657], abs=1e-5)
+    assert [row.naive_estimate, row.naive_se, row.conditional_mode] == pytest.approx(
+        [0.6, 0.1, 0.45657], abs=1e-5
+    )
 
 
 def test_rows_that_are_left_out_are_counted(corrected):
-    assert corrected(LAYOUTS["REGENIE"]).understood[0] == "Read 3 rows and used 1. Left out: 1 marked TEST_FAIL; 1 with no BETA."
+    assert (
+        corrected(LAYOUTS["REGENIE"]).understood[0]
+        == "Read 3 rows and used 1. Left out: 1 marked TEST_FAIL; 1 with no BETA."
+    )
 
 
 def test_a_tiny_p_value_is_not_zero(corrected):

@@ -3,9 +3,8 @@
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import stats
-
 from examples import run
+from scipy import stats
 
 
 def generate(rng):
@@ -33,7 +32,9 @@ def with_coords(y, arm):
 def with_closure(y, arm):
     with pm.Model() as model:
         weights = np.asarray(arm, float)
-        pm.CustomDist("obs", pm.Gamma("rate", 1, 1), logp=lambda t, rate: weights * np.log(rate) - rate * t, observed=y)
+        pm.CustomDist(
+            "obs", pm.Gamma("rate", 1, 1), logp=lambda t, rate: weights * np.log(rate) - rate * t, observed=y
+        )
     return model
 
 
@@ -52,19 +53,55 @@ def rare_branch(y):
 # Each is the factory, the posterior's shape and rate, and whether it needs the numbers themselves.
 IDIOMS = {
     "observed": (lambda y, arm: conjugate(y), lambda y, arm: (13, 1 + y.sum()), False),
-    "tensor methods": (lambda y, arm: conjugate(y, np.exp(np.log(y).max()), y.mean()), lambda y, arm: (12 + y.max(), y.mean() + y.sum()), False),
+    "tensor methods": (
+        lambda y, arm: conjugate(y, np.exp(np.log(y).max()), y.mean()),
+        lambda y, arm: (12 + y.max(), y.mean() + y.sum()),
+        False,
+    ),
     "mask": (lambda y, arm: conjugate(y[arm > 0]), lambda y, arm: (1 + arm.sum(), 1 + y @ arm), False),
-    "mean under a mask": (lambda y, arm: conjugate(y, b=y[y > 0.2].mean()), lambda y, arm: (13, y[y > 0.2].mean() + y.sum()), False),
+    "mean under a mask": (
+        lambda y, arm: conjugate(y, b=y[y > 0.2].mean()),
+        lambda y, arm: (13, y[y > 0.2].mean() + y.sum()),
+        False,
+    ),
     "pm.Data": (with_data_container, lambda y, arm: (13, 5 * np.median(y) + y.sum()), True),
     "len": (lambda y, arm: conjugate(y, len(y)), lambda y, arm: (24, 1 + y.sum()), True),
     "coords": (with_coords, lambda y, arm: (13, 1 + y.sum()), True),
-    "np.mean": (lambda y, arm: conjugate(y, b=9 * np.mean(y)), lambda y, arm: (13, 9 * y.mean() + y.sum()), True),
-    "float": (lambda y, arm: conjugate(y, int(arm.sum()) + 1, float(np.median(y))), lambda y, arm: (13 + arm.sum(), np.median(y) + y.sum()), True),
-    "equality": (lambda y, arm: conjugate(y * np.where(arm == 1, 3.0, 1.0)), lambda y, arm: (13, 1 + y @ (1 + 2 * arm)), True),
-    "rare equality": (lambda y, arm: conjugate(y * np.where(arm.sum() == 9, 5.0, 1.0)), lambda y, arm: (13, 1 + y.sum() * (5 if arm.sum() == 9 else 1)), True),
-    "rare branch": (lambda y, arm: conjugate(y, rare_branch(y)), lambda y, arm: (12 + rare_branch(y), 1 + y.sum()), True),
-    "rare clip": (lambda y, arm: conjugate(y, b=max(1.0, y.max() - 4)), lambda y, arm: (13, max(1, y.max() - 4) + y.sum()), True),
-    "equality mask": (lambda y, arm: conjugate(y[arm == 1]), lambda y, arm: (1 + arm.sum(), 1 + y @ arm), True),
+    "np.mean": (
+        lambda y, arm: conjugate(y, b=9 * np.mean(y)),
+        lambda y, arm: (13, 9 * y.mean() + y.sum()),
+        True,
+    ),
+    "float": (
+        lambda y, arm: conjugate(y, int(arm.sum()) + 1, float(np.median(y))),
+        lambda y, arm: (13 + arm.sum(), np.median(y) + y.sum()),
+        True,
+    ),
+    "equality": (
+        lambda y, arm: conjugate(y * np.where(arm == 1, 3.0, 1.0)),
+        lambda y, arm: (13, 1 + y @ (1 + 2 * arm)),
+        True,
+    ),
+    "rare equality": (
+        lambda y, arm: conjugate(y * np.where(arm.sum() == 9, 5.0, 1.0)),
+        lambda y, arm: (13, 1 + y.sum() * (5 if arm.sum() == 9 else 1)),
+        True,
+    ),
+    "rare branch": (
+        lambda y, arm: conjugate(y, rare_branch(y)),
+        lambda y, arm: (12 + rare_branch(y), 1 + y.sum()),
+        True,
+    ),
+    "rare clip": (
+        lambda y, arm: conjugate(y, b=max(1.0, y.max() - 4)),
+        lambda y, arm: (13, max(1, y.max() - 4) + y.sum()),
+        True,
+    ),
+    "equality mask": (
+        lambda y, arm: conjugate(y[arm == 1]),
+        lambda y, arm: (1 + arm.sum(), 1 + y @ arm),
+        True,
+    ),
     "closure": (with_closure, lambda y, arm: (1 + arm.sum(), 1 + y.sum()), True),
     "swallowed error": (with_fallback, lambda y, arm: (13, y.max() + y.sum()), True),
 }

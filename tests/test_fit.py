@@ -1,10 +1,10 @@
 import arviz as az
+import flexsurv_agreement
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 import pytest
 
-import flexsurv_agreement
 import misspec
 from misspec import InputError, Truth
 from misspec.analysis.kaplan_meier import turnbull
@@ -16,26 +16,55 @@ from misspec.readers.survival import read_survival
 
 def fit(time, event, family="weibull", **options):
     columns = {name: options.pop(name) for name in ("arm", "x") if name in options}
-    return misspec.fit(pd.DataFrame({"time": time, "event": event, **columns}), "time", "event", family=family, covariates=list(columns), progress=False, **options)
+    return misspec.fit(
+        pd.DataFrame({"time": time, "event": event, **columns}),
+        "time",
+        "event",
+        family=family,
+        covariates=list(columns),
+        progress=False,
+        **options,
+    )
 
 
 @pytest.fixture(scope="module")
 def lung():
     options = {"covariates": "sex", "horizon": 2000, "discount": 0.035, "year": 365.25}
-    return misspec.fit(misspec.example(), "time", "status", family="exponential,weibull,lognormal", times=[365], progress=False, **options)
+    return misspec.fit(
+        misspec.example(),
+        "time",
+        "status",
+        family="exponential,weibull,lognormal",
+        times=[365],
+        progress=False,
+        **options,
+    )
 
 
 @pytest.mark.parametrize(("dataset", "covariates"), flexsurv_agreement.ANALYSES)
 def test_the_log_likelihood_at_flexsurvs_estimate_equals_theirs(dataset, covariates, reference):
-    data = read_survival(reference(f"survival/{dataset}.csv"), **flexsurv_agreement.options(dataset, covariates))
+    data = read_survival(
+        reference(f"survival/{dataset}.csv"), **flexsurv_agreement.options(dataset, covariates)
+    )
     for name, rows in flexsurv_agreement.their_fits(reference, dataset, covariates).items():
         mle = rows[rows["quantity"] == "mle"].set_index("at")["value"]
-        effect = data.covariates.x @ mle[[flexsurv_agreement.their_name(n) for n in data.covariates.names]].to_numpy() if data.covariates else 0.0
-        parameters = FAMILIES[name].shifted({p: pt.constant(mle[p]) for p in FAMILIES[name].parameters}, pt.constant(effect))
-        arrays = (None if a is None else pt.constant(a) for a in (data.time, data.event, data.entry, data.upper))
+        effect = (
+            data.covariates.x
+            @ mle[[flexsurv_agreement.their_name(n) for n in data.covariates.names]].to_numpy()
+            if data.covariates
+            else 0.0
+        )
+        parameters = FAMILIES[name].shifted(
+            {p: pt.constant(mle[p]) for p in FAMILIES[name].parameters}, pt.constant(effect)
+        )
+        arrays = (
+            None if a is None else pt.constant(a) for a in (data.time, data.event, data.entry, data.upper)
+        )
         expected = rows.set_index("quantity")["value"]
         assert len(data) == expected["n"]
-        assert evaluate([log_likelihood(FAMILIES[name], parameters, *arrays).sum()])[0] == pytest.approx(expected["loglik"], abs=2e-5)
+        assert evaluate([log_likelihood(FAMILIES[name], parameters, *arrays).sum()])[0] == pytest.approx(
+            expected["loglik"], abs=2e-5
+        )
 
 
 @pytest.mark.parametrize(("dataset", "covariates"), flexsurv_agreement.ANALYSES)
@@ -68,41 +97,74 @@ def test_turnbull_reduces_to_kaplan_meier():
 
 
 def test_the_summary_has_each_quantity_for_each_arm_and_their_difference(lung):
-    assert list(lung.summary.columns[:9]) == ["family", "profile", "quantity", "at", "mean", "median", "sd", "lower", "upper"]
+    assert list(lung.summary.columns[:9]) == [
+        "family",
+        "profile",
+        "quantity",
+        "at",
+        "mean",
+        "median",
+        "sd",
+        "lower",
+        "upper",
+    ]
     means = lung.summary.query("family == 'exponential'").set_index(["quantity", "profile"])["mean"]
     data = misspec.example().assign(dead=lambda d: d["status"] - 1).groupby("sex").sum()
     rates, discount = data["dead"] / data["time"], np.log(1.035) / 365.25
     for sex, rate in rates.items():
-        exact = {"survival": np.exp(-365 * rate), "hazard": rate, "median": np.log(2) / rate, "mean": 1 / rate}
+        exact = {
+            "survival": np.exp(-365 * rate),
+            "hazard": rate,
+            "median": np.log(2) / rate,
+            "mean": 1 / rate,
+        }
         exact |= {"rmst": -np.expm1(-2000 * rate) / rate, "discounted_mean": 1 / (rate + discount)}
         assert {name: means[name, f"sex={sex}"] for name in exact} == pytest.approx(exact, rel=0.03)
-    assert means["rmst_difference", "sex=2 vs sex=1"] == pytest.approx(means["rmst", "sex=2"] - means["rmst", "sex=1"])
+    assert means["rmst_difference", "sex=2 vs sex=1"] == pytest.approx(
+        means["rmst", "sex=2"] - means["rmst", "sex=1"]
+    )
 
 
 def test_a_fit_is_an_arviz_object_whose_comparison_agrees_with_ours(lung):
     trees = {name: lung[name] for name in lung.families}
-    assert trees["weibull"].posterior_predictive["time"].shape == trees["weibull"].log_likelihood["time"].shape == (4, 1000, 228)
+    assert (
+        trees["weibull"].posterior_predictive["time"].shape
+        == trees["weibull"].log_likelihood["time"].shape
+        == (4, 1000, 228)
+    )
     assert az.rhat(trees["weibull"])["shape"] < 1.01
     theirs, ours = az.compare(trees, round_to="none"), lung.comparison.set_index("family")
-    np.testing.assert_allclose(ours[["elpd", "weight"]], theirs.loc[ours.index, ["elpd", "weight"]], atol=0.02)
+    np.testing.assert_allclose(
+        ours[["elpd", "weight"]], theirs.loc[ours.index, ["elpd", "weight"]], atol=0.02
+    )
 
 
 def test_curve_draws_are_ready_for_a_cost_effectiveness_model(lung):
     draws = lung.curve_draws([0, 365], draws=500)
     assert len(draws) == 2 * 2 * 500
     stacked = lung.summary.query("family == 'stacked' and quantity == 'survival'")["mean"].to_numpy()
-    np.testing.assert_allclose(draws.groupby(["time", "profile"])["survival"].mean(), [1, 1, *stacked], atol=0.01)
+    np.testing.assert_allclose(
+        draws.groupby(["time", "profile"])["survival"].mean(), [1, 1, *stacked], atol=0.01
+    )
 
 
 def test_the_output_says_what_was_understood_and_checked(lung):
     text = " ".join(repr(lung).split())
-    for phrase in ("2 is the event and 1 is censored", "Priors for weibull: shape ~ LogNormal(", "information matrix", "weibull fits best"):
+    for phrase in (
+        "2 is the event and 1 is censored",
+        "Priors for weibull: shape ~ LogNormal(",
+        "information matrix",
+        "weibull fits best",
+    ):
         assert phrase in text
 
 
 def test_the_unit_of_time_does_not_matter():
     data = Truth("weibull", shape=1.3, scale=1).sample(np.random.default_rng(0), 40, 2)
-    found = [fit(data["time"] * unit, data["event"], list(FAMILIES), times=[unit], horizon=2 * unit).summary for unit in (1, 1e5)]
+    found = [
+        fit(data["time"] * unit, data["event"], list(FAMILIES), times=[unit], horizon=2 * unit).summary
+        for unit in (1, 1e5)
+    ]
     for quantity, unit in (("survival", 1), ("rmst", 1e5)):
         years, seconds = (table[table["quantity"] == quantity] for table in found)
         assert ((seconds["mean"] / unit - years["mean"]).abs() < 0.08 * years["sd"]).all()
@@ -110,7 +172,9 @@ def test_the_unit_of_time_does_not_matter():
 
 def test_bunched_times_and_a_large_covariate_need_no_starting_values():
     rng = np.random.default_rng(0)
-    result = fit(rng.uniform(25, 26, 80), rng.random(80) < 0.8, list(FAMILIES), x=rng.normal(5000, 800, 80), horizon=30)
+    result = fit(
+        rng.uniform(25, 26, 80), rng.random(80) < 0.8, list(FAMILIES), x=rng.normal(5000, 800, 80), horizon=30
+    )
     assert "failed" not in set(result.comparison["status"])
     assert "unreliable" not in set(result.comparison["status"])
     medians = result.summary.query("quantity == 'median' and family != 'exponential'")["median"]
@@ -134,7 +198,11 @@ def test_a_family_that_cannot_be_fitted_is_labelled_and_does_not_stop_the_rest()
     broken = misspec.Family("broken", lambda t, a: pt.log(-a * t), {"a": "LogNormal(0, 1)"}, "a")
     data = Truth("exponential", rate=1).sample(np.random.default_rng(0), 30, 0.3)
     result = fit(**data, family=["exponential", broken, "exponential-cure"])
-    assert result.comparison.set_index("family")["status"].to_dict() == {"exponential": "ok", "exponential-cure": "prior-driven", "broken": "failed"}
+    assert result.comparison.set_index("family")["status"].to_dict() == {
+        "exponential": "ok",
+        "exponential-cure": "prior-driven",
+        "broken": "failed",
+    }
     assert "The broken fit is failed" in repr(result)
 
 
@@ -145,10 +213,21 @@ def test_discounting_days_as_years_is_refused():
 
 def test_a_stress_test_finds_that_the_exponential_fails_beyond_follow_up():
     data = pd.DataFrame(Truth("weibull", shape=2.5, scale=2).sample(np.random.default_rng(0), 150, 1.5, 0.1))
-    result = misspec.stress(data, "time", "event", family="exponential,weibull", horizon=4, replicates=30, workers=1, progress=False)
+    result = misspec.stress(
+        data,
+        "time",
+        "event",
+        family="exponential,weibull",
+        horizon=4,
+        replicates=30,
+        workers=1,
+        progress=False,
+    )
     assert result.methods == ["exponential", "weibull", "best by LOO", "stacked"]
     assert len(result.scenarios) == 8
-    coverage = result.performance("coverage").query("estimand == 'rmst[4]'").set_index(["rival", "method"])["value"]
+    coverage = (
+        result.performance("coverage").query("estimand == 'rmst[4]'").set_index(["rival", "method"])["value"]
+    )
     assert coverage["weibull", "exponential"] < 0.2 < 0.8 < coverage["weibull", "best by LOO"]
     assert coverage["exponential (rejected)", "exponential"] > 0.8
     simulated = np.mean([result.data(replicate, rival="weibull")["event"].mean() for replicate in range(30)])

@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from examples import assert_same
 
 import misspec
-from examples import assert_same
 from misspec import InputError, Method, RunError, Study
 from misspec.studies.store import Store
-
 
 
 def make_study(prior_sd=5.0, spread=1.0, sizes=(10, 25), extra=False, hook=None, **options):
@@ -53,7 +52,9 @@ def test_more_replicates_scenarios_and_methods_compute_only_what_is_new(tmp_path
     run(make_study(sizes=[25]), 40, out=tmp_path)
     grown = run(make_study(extra=True), 60, out=tmp_path)
     assert_same(grown, run(make_study(extra=True), 60))
-    assert sum(len(pd.read_parquet(path)) for path in (tmp_path / "batches").iterdir()) == len(grown.estimates)
+    assert sum(len(pd.read_parquet(path)) for path in (tmp_path / "batches").iterdir()) == len(
+        grown.estimates
+    )
     before = set((tmp_path / "batches").iterdir())
     assert len(run(make_study(sizes=[10]), 5, out=tmp_path).estimates) == 5
     assert set((tmp_path / "batches").iterdir()) == before
@@ -64,9 +65,13 @@ def test_a_stored_result_is_scored_and_reported_without_the_code(tmp_path):
     result.pseudo_true(200)
     loaded = misspec.load(tmp_path)
     assert_same(loaded, result)
-    pd.testing.assert_frame_equal(loaded.performance(against="pseudo-truth"), result.performance(against="pseudo-truth"))
+    pd.testing.assert_frame_equal(
+        loaded.performance(against="pseudo-truth"), result.performance(against="pseudo-truth")
+    )
     assert "no replicate is replayed" in loaded.report(tmp_path / "report.html").read_text()
-    assert {"format", "seed", "versions", "scenarios", "methods"} <= json.loads((tmp_path / "study.json").read_text()).keys()
+    assert {"format", "seed", "versions", "scenarios", "methods"} <= json.loads(
+        (tmp_path / "study.json").read_text()
+    ).keys()
     with pytest.raises(InputError, match="code is needed"):
         loaded.replay(0, n=10)
 
@@ -153,8 +158,13 @@ def test_two_workers_equal_one_even_if_a_worker_is_killed(tmp_path, unbroken):
 def test_dask_equals_one_worker_even_if_a_worker_is_killed(tmp_path, unbroken):
     from distributed import Client, LocalCluster
 
-    with LocalCluster(n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster) as client:
-        assert_same(run(make_study(hook=dies_once(tmp_path / "died")), workers=None, executor=client), unbroken)
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster) as client,
+    ):
+        assert_same(
+            run(make_study(hook=dies_once(tmp_path / "died")), workers=None, executor=client), unbroken
+        )
     assert (tmp_path / "died").exists()
 
 
@@ -179,6 +189,9 @@ def test_a_script_without_a_main_guard_survives_sigkill_and_resumes_on_workers(t
         process.kill()
     assert 0 < len(misspec.load(tmp_path / "out").estimates) < 1500
     subprocess.run([*command, "2"], check=True)
-    expected = Study(lambda rng: ({"y": rng.normal(size=5)}, {"mu": 0}), {"mean": lambda y: {"mu": (y.mean(), y.min(), y.max())}})
+    expected = Study(
+        lambda rng: ({"y": rng.normal(size=5)}, {"mu": 0}),
+        {"mean": lambda y: {"mu": (y.mean(), y.min(), y.max())}},
+    )
     assert_same(misspec.load(tmp_path / "out"), run(expected, 1500, 0))
     assert np.unique(misspec.load(tmp_path / "out").estimates["replicate"]).size == 1500

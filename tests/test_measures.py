@@ -12,15 +12,42 @@ from misspec.analysis.tables import Table, with_error, with_interval, write_csv
 def table(mean, sd=1.0, truth=0.0, method="a", **columns):
     mean = np.asarray(mean, float)
     ends = {"lower": mean - 1.959963984540054 * sd, "upper": mean + 1.959963984540054 * sd}
-    return pd.DataFrame({"replicate": range(len(mean)), "method": method, "estimand": "b", "truth": truth, "mean": mean, "sd": sd} | ends | columns)
+    return pd.DataFrame(
+        {
+            "replicate": range(len(mean)),
+            "method": method,
+            "estimand": "b",
+            "truth": truth,
+            "mean": mean,
+            "sd": sd,
+        }
+        | ends
+        | columns
+    )
 
 
 def test_measures_equal_those_of_rsimsum(reference):
     runs = reference("measures/MIsim.csv")
-    estimates = pd.concat([table(own["b"], own["se"].to_numpy(), 0.5, method) for method, own in runs.groupby("method")])
-    ours = pd.concat([performance(estimates), performance(estimates, measures="relative_precision", comparator="CC")])
-    names = {"bias": "bias", "rbias": "relative_bias", "empse": "empirical_se", "mse": "mse", "relprec": "relative_precision", "modelse": "model_se"}
-    names |= {"relerror": "se_error", "cover": "coverage", "becover": "bias_removed_coverage", "power": "rejection_rate"}
+    estimates = pd.concat(
+        [table(own["b"], own["se"].to_numpy(), 0.5, method) for method, own in runs.groupby("method")]
+    )
+    ours = pd.concat(
+        [performance(estimates), performance(estimates, measures="relative_precision", comparator="CC")]
+    )
+    names = {
+        "bias": "bias",
+        "rbias": "relative_bias",
+        "empse": "empirical_se",
+        "mse": "mse",
+        "relprec": "relative_precision",
+        "modelse": "model_se",
+    }
+    names |= {
+        "relerror": "se_error",
+        "cover": "coverage",
+        "becover": "bias_removed_coverage",
+        "power": "rejection_rate",
+    }
     theirs = reference("measures/MIsim_simsum.csv").assign(measure=lambda t: t["stat"].map(names))
     both = ours.merge(theirs, on=["method", "measure"])
     assert len(both) == 29
@@ -33,8 +60,15 @@ def test_monte_carlo_ses_match_the_spread_over_repeated_studies(comparator):
     for study in range(300):
         first = rng.normal(1.3, 1, 200)
         second = 0.7 * first + rng.normal(0, 0.5, 200)
-        studies += [table(mean, rng.uniform(0.6, 1, 200), 1.0, name, study=study) for name, mean in (("a", first), ("b", second))]
-    found = performance(pd.concat(studies), ["study"], comparator=comparator).query("method == 'a'").groupby("measure")
+        studies += [
+            table(mean, rng.uniform(0.6, 1, 200), 1.0, name, study=study)
+            for name, mean in (("a", first), ("b", second))
+        ]
+    found = (
+        performance(pd.concat(studies), ["study"], comparator=comparator)
+        .query("method == 'a'")
+        .groupby("measure")
+    )
     np.testing.assert_allclose(found["mcse"].mean(), found["value"].std(), rtol=4 / np.sqrt(2 * 300))
 
 
@@ -46,25 +80,36 @@ def test_full_coverage_still_shows_uncertainty():
 
 def test_coverage_tests_the_set_and_not_its_ends():
     estimates = table([0, 0], truth=[0.5, 1.5], gaps="0 1")
-    assert performance(estimates, measures=["coverage", "width"])["value"].tolist() == pytest.approx([0.5, 2.92], abs=1e-3)
+    assert performance(estimates, measures=["coverage", "width"])["value"].tolist() == pytest.approx(
+        [0.5, 2.92], abs=1e-3
+    )
 
 
 def test_subgroups_have_their_own_denominators_and_counts():
     estimates = table([1, 3, 10, 99], truth=[0, 0, 4, 4], status=["ok", "ok", "ok", "unreliable"])
-    found = performance(estimates, measures="bias", subgroup={"null": "truth == 0", "real": lambda t: t["truth"] != 0})
-    assert found[["subgroup", "value", "replicates", "unreliable"]].values.tolist() == [["null", 2, 2, 0], ["real", 6, 1, 1]]
+    found = performance(
+        estimates, measures="bias", subgroup={"null": "truth == 0", "real": lambda t: t["truth"] != 0}
+    )
+    assert found[["subgroup", "value", "replicates", "unreliable"]].values.tolist() == [
+        ["null", 2, 2, 0],
+        ["real", 6, 1, 1],
+    ]
     with pytest.raises(InputError, match="columns are"):
         performance(estimates, subgroup="trth == 0")
 
 
 def test_pairs_are_the_data_sets_that_both_methods_fitted():
-    estimates = pd.concat([table([1, 2, 50]), table([0, 1, np.nan], method="b", status=["ok", "ok", "failed"])]).fillna({"status": "ok"})
+    estimates = pd.concat(
+        [table([1, 2, 50]), table([0, 1, np.nan], method="b", status=["ok", "ok", "failed"])]
+    ).fillna({"status": "ok"})
     (row,) = performance(estimates, measures="bias", comparator="b").itertuples()
     assert (row.value, row.mcse, row.replicates) == (1, 0, 2)
 
 
 def test_curve_mse_averages_over_the_chosen_times():
-    estimates = pd.concat([table([e, 2 * e], status="ok", estimand=f"survival[{t}]") for t, e in ((1, 0.1), (2, 0.3), (5, 1.0))])
+    estimates = pd.concat(
+        [table([e, 2 * e], status="ok", estimand=f"survival[{t}]") for t, e in ((1, 0.1), (2, 0.3), (5, 1.0))]
+    )
     assert curve_mse(estimates, [], "survival", 0, 2)["value"][0] == pytest.approx((0.05 + 0.2) / 2)
 
 
@@ -92,4 +137,10 @@ def test_tables_export_with_text_escaped():
 def test_text_cannot_run_as_a_formula_in_a_spreadsheet(tmp_path):
     cells = ["=1+1", "@SUM(A1)", "-2+cmd|x", "-1.5e-08", "+-+", "-", "007"]
     write_csv(pd.DataFrame({"=name": cells}), tmp_path / "t.csv")
-    assert (tmp_path / "t.csv").read_text().split() == ["'=name", "'=1+1", "'@SUM(A1)", "'-2+cmd|x", *cells[3:]]
+    assert (tmp_path / "t.csv").read_text().split() == [
+        "'=name",
+        "'=1+1",
+        "'@SUM(A1)",
+        "'-2+cmd|x",
+        *cells[3:],
+    ]

@@ -2,30 +2,44 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
+from examples import exponential, measure, normal, normal_sample, run, t_interval
+from misfit_check import alarm_rates
+from repairs import heteroscedastic_study, weibull_study
 from scipy import integrate, special
 
 import misspec
-from examples import exponential, measure, normal, normal_sample, run, t_interval
-from misfit_check import alarm_rates
 from misspec import InputError, Selection, SurvivalModel, Truth, robust
 from misspec.analysis.comparison import quick_loo
 from misspec.models import FAMILIES, adjusted_spike_slab, spike_slab
 from misspec.studies.samplers import Auto, Draws
-from repairs import heteroscedastic_study, weibull_study
 
 
 def test_pseudo_true_rates_match_their_closed_form():
     def generate(rng, shape, end):
         truth = Truth("weibull", shape=shape, scale=1) if (shape, end) not in laws else laws[shape, end]
-        return laws.setdefault((shape, end), truth).sample(rng, 200, end), {"rate": np.nan, "median": truth.median}
+        return laws.setdefault((shape, end), truth).sample(rng, 200, end), {
+            "rate": np.nan,
+            "median": truth.median,
+        }
 
     laws = {}
-    result = run(generate, SurvivalModel("exponential"), 300, scenarios={"shape": [0.5, 0.75, 1, 1.5, 2, 3], "end": [1.0, 1e4]})
+    result = run(
+        generate,
+        SurvivalModel("exponential"),
+        300,
+        scenarios={"shape": [0.5, 0.75, 1, 1.5, 2, 3], "end": [1.0, 1e4]},
+    )
     found = result.pseudo_true(1500).query("estimand == 'rate'")
     for row in found.itertuples():
-        exposure = integrate.quad(lambda t, k=row.shape: np.exp(-(t**k)), 0, row.end)[0] if row.end < 2 else special.gamma(1 + 1 / row.shape)
+        exposure = (
+            integrate.quad(lambda t, k=row.shape: np.exp(-(t**k)), 0, row.end)[0]
+            if row.end < 2
+            else special.gamma(1 + 1 / row.shape)
+        )
         assert row.value == pytest.approx(-np.expm1(-(row.end**row.shape)) / exposure, abs=4 * row.error)
-    assert found.query("shape == 1 and end > 2")["error"].item() == pytest.approx(1 / np.sqrt(200 * 1500), rel=0.1)
+    assert found.query("shape == 1 and end > 2")["error"].item() == pytest.approx(
+        1 / np.sqrt(200 * 1500), rel=0.1
+    )
     where = {"estimand": "median", "shape": 2, "end": 1e4}
     against = result.select(result.performance("coverage", against="pseudo-truth"), **where)
     assert measure(result, "coverage", **where).value < 0.05 < 0.99 < against["value"].item()
@@ -37,14 +51,26 @@ def test_repairs_restore_coverage_of_the_pseudo_true_rate():
     for how in ("sandwich", "tempered"):
         coverage = measure(result, "coverage", shape=0.5, method=how)
         assert 0.93 - 2 * coverage.mcse < coverage.value < 0.97
-        assert measure(result, "width", shape=1, method=how).value == pytest.approx(measure(result, "width", shape=1, method="plain").value, rel=0.05)
+        assert measure(result, "width", shape=1, method=how).value == pytest.approx(
+            measure(result, "width", shape=1, method="plain").value, rel=0.05
+        )
 
 
 def test_bayesbag_adds_the_bootstrap_variance_to_the_posteriors():
     y = np.random.default_rng(0).weibull(0.5, 1000)
-    plain, bagged = (misspec.posterior(m, {"y": y}).posterior["rate"] for m in (exponential, robust(exponential, "bayesbag", 300)))
+    plain, bagged = (
+        misspec.posterior(m, {"y": y}).posterior["rate"]
+        for m in (exponential, robust(exponential, "bayesbag", 300))
+    )
     assert bagged.var() / plain.var() == pytest.approx(1 + y.var() / y.mean() ** 2, rel=0.25)
-    assert measure(weibull_study(["bayesbag"], [0.5]).run(60, workers=1, progress=False), "coverage", method="bayesbag").value > 0.85
+    assert (
+        measure(
+            weibull_study(["bayesbag"], [0.5]).run(60, workers=1, progress=False),
+            "coverage",
+            method="bayesbag",
+        ).value
+        > 0.85
+    )
 
 
 def test_the_sandwich_is_whites_covariance_in_a_regression():
@@ -66,7 +92,11 @@ def test_a_summed_potential_still_has_pointwise_terms():
     def generate(rng):
         return {"y": rng.weibull(0.5, 200)}, {"rate": 0.5}
 
-    sds = run(generate, {"a": robust(summed, "sandwich"), "b": robust(exponential, "sandwich")}, 3).estimates["sd"].to_numpy()
+    sds = (
+        run(generate, {"a": robust(summed, "sandwich"), "b": robust(exponential, "sandwich")}, 3)
+        .estimates["sd"]
+        .to_numpy()
+    )
     np.testing.assert_allclose(sds[::2], sds[1::2], rtol=1e-3)
 
 
@@ -100,7 +130,10 @@ def test_composites_follow_the_model_that_predicts_best():
 
 def test_checks_flag_a_wrong_model_and_pass_a_right_one():
     rng = np.random.default_rng(0)
-    flags = {shape: misspec.check(exponential, {"y": rng.weibull(shape, 300)}).frame["flag"].tolist() for shape in (1, 0.5)}
+    flags = {
+        shape: misspec.check(exponential, {"y": rng.weibull(shape, 300)}).frame["flag"].tolist()
+        for shape in (1, 0.5)
+    }
     assert flags == {1: ["", "", ""], 0.5: ["flagged", "flagged", ""]}
     conflict = misspec.check(exponential, {"y": rng.exponential(0.02, 10)}).frame.iloc[2]
     assert conflict["flag"] == "flagged"
@@ -129,12 +162,21 @@ def test_calibration_passes_a_right_sampler_with_a_prior_set_from_the_data():
 class Shifted:
     def sample(self, problem):
         for draws in Auto().sample(problem):
-            yield Draws(problem, draws.rows, draws.points + 0.25 * draws.points.std(axis=1, keepdims=True) * [1, 0], draws.weights)
+            yield Draws(
+                problem,
+                draws.rows,
+                draws.points + 0.25 * draws.points.std(axis=1, keepdims=True) * [1, 0],
+                draws.weights,
+            )
 
 
 class IgnoresTheData:
     def sample(self, problem):
-        yield Draws(problem, problem.rows, np.array([problem.rng(row).normal(0, [10, 1], (500, 2)) for row in problem.rows]))
+        yield Draws(
+            problem,
+            problem.rows,
+            np.array([problem.rng(row).normal(0, [10, 1], (500, 2)) for row in problem.rows]),
+        )
 
 
 @pytest.mark.parametrize(("sampler", "caught_by"), [(Shifted(), "mu"), (IgnoresTheData(), "log_likelihood")])
@@ -147,12 +189,26 @@ def test_calibration_catches_a_planted_fault(sampler, caught_by):
 @pytest.mark.parametrize("family", [*FAMILIES, "piecewise", "exponential-cure"])
 def test_calibration_passes_for_the_survival_models(family):
     data = Truth("weibull", shape=1, scale=1).sample(np.random.default_rng(0), 40, 3)
-    assert misspec.calibrate(SurvivalModel(family, median=False), data, replicates=120, workers=1, progress=False).passed
+    assert misspec.calibrate(
+        SurvivalModel(family, median=False), data, replicates=120, workers=1, progress=False
+    ).passed
 
 
-@pytest.mark.parametrize(("factory", "mechanism", "passes"), [(spike_slab, "redraw-both", True), (adjusted_spike_slab, "redraw-data", True), (spike_slab, "redraw-data", False)])
+@pytest.mark.parametrize(
+    ("factory", "mechanism", "passes"),
+    [
+        (spike_slab, "redraw-both", True),
+        (adjusted_spike_slab, "redraw-data", True),
+        (spike_slab, "redraw-data", False),
+    ],
+)
 def test_calibration_with_a_point_mass_breaks_ties_at_random(factory, mechanism, passes):
-    assert misspec.calibrate(factory, generate=Selection(mechanism), sampler="exact", replicates=2000, progress=False).passed == passes
+    assert (
+        misspec.calibrate(
+            factory, generate=Selection(mechanism), sampler="exact", replicates=2000, progress=False
+        ).passed
+        == passes
+    )
 
 
 def test_calibration_needs_proper_priors_and_a_way_to_simulate():
@@ -169,4 +225,10 @@ def test_calibration_needs_proper_priors_and_a_way_to_simulate():
     for factory, message in ((flat, "mu is improper"), (potential, "Pass `simulate`")):
         with pytest.raises(InputError, match=message):
             misspec.calibrate(factory, {"y": Y})
-    assert misspec.calibrate(potential, {"y": Y}, simulate=lambda rng, mu: {"y": rng.normal(mu, 1, 15)}, replicates=300, progress=False).passed
+    assert misspec.calibrate(
+        potential,
+        {"y": Y},
+        simulate=lambda rng, mu: {"y": rng.normal(mu, 1, 15)},
+        replicates=300,
+        progress=False,
+    ).passed

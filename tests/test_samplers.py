@@ -3,16 +3,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from pytensor.compile.ops import wrap_py
-from scipy import special, stats
-
-import misspec
 import sampler_cases
 from examples import exact_exponential, exponential, normal, normal_sample, run, weibull_times
+from pytensor.compile.ops import wrap_py
+from sampler_cases import errors, exact_weibull, frozen
+from scipy import special, stats
+from workloads import small, small_data
+
+import misspec
 from misspec import Method
 from misspec.studies.samplers import SAMPLERS, Draws, GibbsStep, MetropolisHastings, MetropolisHastingsStep
-from sampler_cases import errors, exact_weibull, frozen
-from workloads import small, small_data
 
 GENERAL = [name for name in SAMPLERS if name not in ("exact", "quadrature")]
 
@@ -91,7 +91,9 @@ def test_our_steps_work_in_a_plain_pm_sample(step):
     with small(**data):
         trace = pm.sample(2000, tune=500, chains=2, cores=1, step=step(), random_seed=1, progressbar=False)
     for name, exact in exact_weibull(**data).items():
-        assert trace.posterior[name].mean() == pytest.approx(exact.mean, abs=4 * exact.sd / np.sqrt(az.ess(trace)[name].item()))
+        assert trace.posterior[name].mean() == pytest.approx(
+            exact.mean, abs=4 * exact.sd / np.sqrt(az.ess(trace)[name].item())
+        )
         assert trace.posterior[name].std() == pytest.approx(exact.sd, rel=0.12)
 
 
@@ -102,7 +104,9 @@ def test_our_steps_share_a_model_with_each_other():
         trace = pm.sample(2000, tune=300, chains=2, cores=1, step=steps, random_seed=1, progressbar=False)
     exact = misspec.posterior(normal, {"y": y}).posterior
     for name in ("mu", "sigma"):
-        assert trace.posterior[name].mean() == pytest.approx(exact[name].mean(), abs=0.15 * exact[name].std().item())
+        assert trace.posterior[name].mean() == pytest.approx(
+            exact[name].mean(), abs=0.15 * exact[name].std().item()
+        )
 
 
 def test_discrete_variables_are_fitted():
@@ -157,4 +161,6 @@ def test_parameters_on_very_different_scales_need_no_tuning():
 
     result = run(generate, factory)
     assert set(result.estimates["sampler"]) == {"importance"}
-    assert_within_monte_carlo_error(result, lambda y: {"big": frozen(stats.norm(y[0], 1e4)), "small": frozen(stats.norm(y[1], 1e-7))})
+    assert_within_monte_carlo_error(
+        result, lambda y: {"big": frozen(stats.norm(y[0], 1e4)), "small": frozen(stats.norm(y[1], 1e-7))}
+    )

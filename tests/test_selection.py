@@ -22,8 +22,12 @@ def posterior(z, prior=None, test=None):
 
 
 def test_spike_and_slab_has_its_closed_form():
-    assert 1 - posterior([1.96, 2, 2.5, 3, 4], THESIS).atom == pytest.approx([0.400, 0.419, 0.687, 0.896, 0.996], abs=6e-4)
-    assert 1 - posterior([2, 2.5, 3, 4], THESIS, Significance()).atom == pytest.approx([0.117, 0.209, 0.418, 0.940], abs=6e-4)
+    assert 1 - posterior([1.96, 2, 2.5, 3, 4], THESIS).atom == pytest.approx(
+        [0.400, 0.419, 0.687, 0.896, 0.996], abs=6e-4
+    )
+    assert 1 - posterior([2, 2.5, 3, 4], THESIS, Significance()).atom == pytest.approx(
+        [0.117, 0.209, 0.418, 0.940], abs=6e-4
+    )
     assert str(posterior(2.5, THESIS).hpd_set()) == "{0} ∪ [0.069, 0.426]"
     assert str(posterior(0.1, EffectPrior.spike_slab(0.1, 1)).hpd_set()) == "{0}"
     assert 0 not in posterior(4, THESIS).hpd_set()
@@ -39,7 +43,9 @@ def test_spike_and_slab_has_its_closed_form():
     ],
 )
 def test_exact_posteriors_agree_with_plain_pm_sample_which_mixes_well(factory, exact, options):
-    trace = pm.sample(1500, model=factory(0.29, 0.1, **options), chains=2, cores=1, random_seed=1, progressbar=False)
+    trace = pm.sample(
+        1500, model=factory(0.29, 0.1, **options), chains=2, cores=1, random_seed=1, progressbar=False
+    )
     mu, found = trace.posterior["mu"], posterior(2.9, **exact)
     ess = float(az.ess(trace, var_names="mu")["mu"])
     assert ess > 400
@@ -50,15 +56,22 @@ def test_exact_posteriors_agree_with_plain_pm_sample_which_mixes_well(factory, e
 
 def test_the_conditional_model_runs_with_our_metropolis_hastings_step():
     with conditional(0.22, 0.1):
-        trace = pm.sample(4000, chains=2, cores=1, step=MetropolisHastingsStep(), random_seed=1, progressbar=False)
-    assert trace.posterior["mu"].mean() == pytest.approx(posterior(2.2, test=Significance()).mean[0], abs=0.012)
+        trace = pm.sample(
+            4000, chains=2, cores=1, step=MetropolisHastingsStep(), random_seed=1, progressbar=False
+        )
+    assert trace.posterior["mu"].mean() == pytest.approx(
+        posterior(2.2, test=Significance()).mean[0], abs=0.012
+    )
 
 
 @pytest.mark.parametrize("alpha", [0.05, 5e-8, 1e-300])
 @pytest.mark.parametrize("z", [0, 6, 37.2, 100])
 def test_graphs_and_exact_posteriors_agree_at_the_extremes(z, alpha):
     test = Significance(alpha)
-    for factory, exact in ((conditional, posterior(z, None, test)), (adjusted_spike_slab, posterior(z, THESIS, test))):
+    for factory, exact in (
+        (conditional, posterior(z, None, test)),
+        (adjusted_spike_slab, posterior(z, THESIS, test)),
+    ):
         mu = misspec.posterior(factory, {"estimate": z / 10, "se": 0.1, "alpha": alpha}).posterior["mu"]
         assert mu.mean() == pytest.approx(exact.mean[0], abs=0.12 * exact.sd[0] + 1e-9)
 
@@ -69,7 +82,9 @@ def test_exact_posteriors_match_brute_force(z, log_alpha, log_slab, sides):
     z = z if sides == 2 else test.critical + abs(z)  # a one-sided test reports nothing else
     found = effect_posterior(np.array([z]), np.ones(1), EffectPrior.spike_slab(0.5, tau), test)
     m = np.sinh(np.linspace(-10, 10, 400_001)) * min(tau, 1)
-    log_power = np.logaddexp(special.log_ndtr(m - test.critical), special.log_ndtr(-m - test.critical) if sides == 2 else -np.inf)
+    log_power = np.logaddexp(
+        special.log_ndtr(m - test.critical), special.log_ndtr(-m - test.critical) if sides == 2 else -np.inf
+    )
     log_mass = stats.norm.logpdf(z, m) - log_power + stats.norm.logpdf(m, 0, tau) + np.log(np.gradient(m))
     m, mass = np.append(m, 0), special.softmax(np.append(log_mass, stats.norm.logpdf(z) - np.log(test.alpha)))
     region = found.hpd_set()
@@ -83,8 +98,24 @@ def test_exact_posteriors_match_brute_force(z, log_alpha, log_slab, sides):
 def test_conditional_answers_match_quadrature(reference):
     for alpha, rows in reference("selection/conditional_likelihood.csv").groupby("alpha"):
         ours = misspec.correct(rows[["z"]].assign(beta=rows["z"], se=1.0), alpha).table
-        names = ["conditional_mode", "conditional_mean", "conditional_compromise", "conditional_tail_lower", "conditional_tail_upper", "inversion_lower", "inversion_upper"]
-        theirs = ["cl1_exact", "cl2_exact", "cl3_exact", "lower_exact", "upper_exact", "inversion_lower", "inversion_upper"]
+        names = [
+            "conditional_mode",
+            "conditional_mean",
+            "conditional_compromise",
+            "conditional_tail_lower",
+            "conditional_tail_upper",
+            "inversion_lower",
+            "inversion_upper",
+        ]
+        theirs = [
+            "cl1_exact",
+            "cl2_exact",
+            "cl3_exact",
+            "lower_exact",
+            "upper_exact",
+            "inversion_lower",
+            "inversion_upper",
+        ]
         np.testing.assert_allclose(ours[names], rows[theirs], atol=1e-3)
 
 
@@ -109,7 +140,9 @@ def test_selection_draws_from_the_truncated_law_at_any_alpha():
     rng = np.random.default_rng(0)
     for alpha in (5e-8, 1e-300):
         c = stats.norm.isf(alpha / 2)
-        z = np.array([Selection("redraw-data")(rng, alpha=alpha, xi=0)[0]["estimate"] * 10 for _ in range(2000)])
+        z = np.array(
+            [Selection("redraw-data")(rng, alpha=alpha, xi=0)[0]["estimate"] * 10 for _ in range(2000)]
+        )
         assert stats.kstest(np.abs(z), stats.truncnorm(c, np.inf).cdf).pvalue > 0.001
         assert (z > 0).mean() == pytest.approx(0.5, abs=0.05)
 
@@ -117,13 +150,27 @@ def test_selection_draws_from_the_truncated_law_at_any_alpha():
 def test_the_naive_rmse_after_selection_matches_its_integral():
     def moment(power):
         def inner(m):
-            return stats.norm.pdf(m, 0, 10) * sum(stats.norm.expect(lambda e: e**power, lb=lb, ub=ub) for lb, ub in ((1.96 - m, 40), (-40, -1.96 - m)) if lb < ub)
+            return stats.norm.pdf(m, 0, 10) * sum(
+                stats.norm.expect(lambda e: e**power, lb=lb, ub=ub)
+                for lb, ub in ((1.96 - m, 40), (-40, -1.96 - m))
+                if lb < ub
+            )
 
         m = np.linspace(-36, 36, 73)
-        return integrate.trapezoid([inner(one) for one in m], m) + 2 * stats.norm.expect(lambda e: e**power, lb=1.96)
+        return integrate.trapezoid([inner(one) for one in m], m) + 2 * stats.norm.expect(
+            lambda e: e**power, lb=1.96
+        )
 
     rng = np.random.default_rng(0)
-    errors = np.array([10 * (d["estimate"] - t["mu"]) for d, t in (Selection("redraw-both")(rng) for _ in range(40_000))]) ** 2
+    errors = (
+        np.array(
+            [
+                10 * (d["estimate"] - t["mu"])
+                for d, t in (Selection("redraw-both")(rng) for _ in range(40_000))
+            ]
+        )
+        ** 2
+    )
     assert errors.mean() == pytest.approx(moment(2) / moment(0), abs=4 * stats.sem(errors))
 
 
@@ -155,7 +202,11 @@ EXPECTED = {
         "conditional": (0, 0.440, 0.866),
         "spike-slab, shortest interval": (0, 0.386, 0.826),
     },
-    "Mean P(H1)": {"share of replicates kept": (0.702, 1, 1), "spike-slab": (None, 0.754, 0.944), "spike-slab-adjusted": (None, 0.5, None)},
+    "Mean P(H1)": {
+        "share of replicates kept": (0.702, 1, 1),
+        "spike-slab": (None, 0.754, 0.944),
+        "spike-slab-adjusted": (None, 0.5, None),
+    },
 }
 
 
@@ -164,10 +215,16 @@ def test_the_study_reproduces_the_known_tables():
     for title, rows in EXPECTED.items():
         table = found[title].set_index(["row", "selection"])
         for row, values in rows.items():
-            for selection, value in zip(("near-threshold", "redraw-data", "redraw-both"), values, strict=True):
+            for selection, value in zip(
+                ("near-threshold", "redraw-data", "redraw-both"), values, strict=True
+            ):
                 ours = table.loc[row, selection]
                 rounding = 5e-5 if title == "RMSE" else 5e-4
-                assert value is None or abs(ours["value"] - value) < 4 * ours["mcse"] + rounding, (title, row, selection)
+                assert value is None or abs(ours["value"] - value) < 4 * ours["mcse"] + rounding, (
+                    title,
+                    row,
+                    selection,
+                )
 
 
 def test_the_fitted_prior_may_differ_from_the_truth():
@@ -175,4 +232,6 @@ def test_the_fitted_prior_may_differ_from_the_truth():
     result = study.run(3, progress=False)
     estimate = result.data(0)["estimate"]
     odds = stats.norm.pdf(estimate, 0, np.hypot(2, 0.2)) / stats.norm.pdf(estimate, 0, 0.2) / 9
-    assert result.estimates.query("method == 'spike-slab'")["prob_nonnull"].iloc[0] == pytest.approx(odds / (1 + odds), abs=1e-4)
+    assert result.estimates.query("method == 'spike-slab'")["prob_nonnull"].iloc[0] == pytest.approx(
+        odds / (1 + odds), abs=1e-4
+    )

@@ -5,16 +5,18 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from examples import exponential, measure, normal, normal_sample, run, t_interval, weibull_times
 from scipy import special, stats
 
 import misspec
-from examples import exponential, measure, normal, normal_sample, run, t_interval, weibull_times
 from misspec import InputError, Method, Rule, Study
 
 
 @pytest.fixture(scope="module")
 def result():
-    return run(normal_sample, {"bayes": normal, "t": t_interval}, 40, scenarios={"n": [10, 30], "mu": [0, 0.5]})
+    return run(
+        normal_sample, {"bayes": normal, "t": t_interval}, 40, scenarios={"n": [10, 30], "mu": [0, 0.5]}
+    )
 
 
 def test_tables_have_the_fixed_columns(result):
@@ -22,7 +24,16 @@ def test_tables_have_the_fixed_columns(result):
     assert list(result.estimates.columns[:15]) == fixed.split()
     assert len(result.estimates) == 4 * 40 * 2
     table = result.performance()
-    assert list(table.columns[:8]) == ["n", "mu", "method", "estimand", "measure", "value", "mcse", "replicates"]
+    assert list(table.columns[:8]) == [
+        "n",
+        "mu",
+        "method",
+        "estimand",
+        "measure",
+        "value",
+        "mcse",
+        "replicates",
+    ]
     assert not table.duplicated(["n", "mu", "method", "estimand", "measure"]).any()
     assert "coverage" in repr(result)
     assert "<table" in result._repr_html_()
@@ -39,7 +50,9 @@ def test_replay_repeats_the_stored_row_and_runs_real_chains(result):
 
     fit = result.replay(7, "bayes", n=30, mu=0)
     row = result.estimates.query("n == 30 and mu == 0 and method == 'bayes' and replicate == 7").iloc[0]
-    assert [fit["estimates"][name].item() for name in ("mean", "sd", "lower")] == list(row[["mean", "sd", "lower"]])
+    assert [fit["estimates"][name].item() for name in ("mean", "sd", "lower")] == list(
+        row[["mean", "sd", "lower"]]
+    )
     assert fit.posterior["mu"].mean() == pytest.approx(row["mean"], abs=0.08 * row["sd"])
     assert az.rhat(fit)["mu"] < 1.01
     assert fit.log_likelihood["obs"].shape == (4, 1000, 30)
@@ -83,7 +96,10 @@ def test_estimands_can_be_functions_of_the_draws():
     def generate(rng, horizon):
         return {"y": rng.exponential(size=20)}, {"median": 0.7, "again": 0.7, "survival": np.exp(-horizon)}
 
-    estimands = {"again": lambda draws: np.log(2) / draws["rate"], "survival": lambda rate, horizon: np.exp(-rate * horizon)}
+    estimands = {
+        "again": lambda draws: np.log(2) / draws["rate"],
+        "survival": lambda rate, horizon: np.exp(-rate * horizon),
+    }
     result = run(generate, Method(exponential, estimands=estimands), 3, scenarios={"horizon": [2]})
     means = result.estimates.pivot(index="replicate", columns="estimand", values="mean")
     np.testing.assert_allclose(means["again"], means["median"])
@@ -92,7 +108,12 @@ def test_estimands_can_be_functions_of_the_draws():
 
 
 def test_level_kind_null_and_decision_are_the_users():
-    options = {"level": 0.8, "interval": "equal-tailed", "nulls": {"rate": 1.2}, "decisions": {"rate": Rule(above=0.8, probability=0.9)}}
+    options = {
+        "level": 0.8,
+        "interval": "equal-tailed",
+        "nulls": {"rate": 1.2},
+        "decisions": {"rate": Rule(above=0.8, probability=0.9)},
+    }
     result = run(weibull_times, exponential, **options)
     for row in result.estimates.itertuples():
         law = stats.gamma(31, scale=1 / (1 + result.data(row.replicate)["y"].sum()))
@@ -160,7 +181,12 @@ def test_scenario_values_may_be_labelled_objects():
     ("generate", "method", "options", "message"),
     [
         (normal_sample, lambda times: None, {}, "takes 'times'.*the data: y"),
-        (lambda rng: ({"y": rng.normal(size=5)}, {"mean": 0}), normal, {}, "'mean' matches no variable.*mu, sigma"),
+        (
+            lambda rng: ({"y": rng.normal(size=5)}, {"mean": 0}),
+            normal,
+            {},
+            "'mean' matches no variable.*mu, sigma",
+        ),
         (lambda rng, method: None, normal, {"scenarios": {"method": [1]}}, "cannot be named 'method'"),
         (lambda rng, size: None, normal, {"scenarios": {"n": [1]}}, "takes 'size'.*the scenario: n"),
         (normal_sample, normal, {"scenarios": {"m": [0, 1]}}, "Nothing takes the scenario's 'm'"),

@@ -53,7 +53,12 @@ def test_gzip_excel_parquet_and_dataframes(read, tmp_path):
     frame = pd.read_csv(tmp_path / "trial.csv.gz")
     frame.to_excel(tmp_path / "trial.xlsx", index=False, startrow=2)
     frame.to_parquet(tmp_path / "trial.parquet")
-    for source in (frame, frame.astype({"event": bool, "arm": "category"}), tmp_path / "trial.xlsx", tmp_path / "trial.parquet"):
+    for source in (
+        frame,
+        frame.astype({"event": bool, "arm": "category"}),
+        tmp_path / "trial.xlsx",
+        tmp_path / "trial.parquet",
+    ):
         assert_clean(read_survival(source, "time", "event", covariates=["arm"]))
 
 
@@ -69,9 +74,36 @@ def sas_transport(columns):
     stamp = "01JAN24:00:00:00"
     text = banner("LIBRARY") + f"SAS     SAS     SASLIB  9.4     Linux   {'':24}{stamp}{stamp:<80}".encode()
     text += banner("MEMBER", "000000000000000001600000000140") + banner("DSCRPTR")
-    text += f"SAS     ADTTE   SASDATA 9.4     Linux   {'':24}{stamp}{stamp:<80}".encode() + banner("NAMESTR", f"{len(columns):010d}" + "0" * 20)
-    fields = [struct.pack(">hhhh8s40s8shhh2s8shhl52s", 1, 0, 8, i + 1, name.ljust(8).encode(), b"", b"", 0, 0, 0, b"", b"", 0, 0, 8 * i, b"") for i, name in enumerate(columns)]
-    cells = [bytes([0x41, value << 4] if value else []).ljust(8, b"\0") for row in zip(*columns.values(), strict=True) for value in row]
+    text += f"SAS     ADTTE   SASDATA 9.4     Linux   {'':24}{stamp}{stamp:<80}".encode() + banner(
+        "NAMESTR", f"{len(columns):010d}" + "0" * 20
+    )
+    fields = [
+        struct.pack(
+            ">hhhh8s40s8shhh2s8shhl52s",
+            1,
+            0,
+            8,
+            i + 1,
+            name.ljust(8).encode(),
+            b"",
+            b"",
+            0,
+            0,
+            0,
+            b"",
+            b"",
+            0,
+            0,
+            8 * i,
+            b"",
+        )
+        for i, name in enumerate(columns)
+    ]
+    cells = [
+        bytes([0x41, value << 4] if value else []).ljust(8, b"\0")
+        for row in zip(*columns.values(), strict=True)
+        for value in row
+    ]
     return text + padded(b"".join(fields)) + banner("OBS") + padded(b"".join(cells))
 
 
@@ -88,7 +120,10 @@ def test_another_encoding_is_an_option(read):
         assert_clean(read(text.encode(encoding), covariates="arm", encoding=encoding))
 
 
-@pytest.mark.parametrize("codes", [("1", "0"), ("TRUE", "FALSE"), ("yes", "No"), ("Dead", "alive"), ("1:DECEASED", "0:LIVING"), ("2", "1")])
+@pytest.mark.parametrize(
+    "codes",
+    [("1", "0"), ("TRUE", "FALSE"), ("yes", "No"), ("Dead", "alive"), ("1:DECEASED", "0:LIVING"), ("2", "1")],
+)
 def test_event_codings_are_read_as_meant(codes, read):
     data = read("time,event\n1,{}\n2,{}\n".format(*codes))
     assert data.event.tolist() == [1, 0]
@@ -99,7 +134,17 @@ def test_all_ones_are_all_events(read):
     assert read("time,event\n1,1\n2,1\n").event.all()
 
 
-@pytest.mark.parametrize(("column", "codes"), [("event", "0 1 2"), ("event", "x y x"), ("event", "2 2 2"), ("censored", "0 1 0"), ("cens", "0 1 0"), ("isCensored", "yes no yes")])
+@pytest.mark.parametrize(
+    ("column", "codes"),
+    [
+        ("event", "0 1 2"),
+        ("event", "x y x"),
+        ("event", "2 2 2"),
+        ("censored", "0 1 0"),
+        ("cens", "0 1 0"),
+        ("isCensored", "yes no yes"),
+    ],
+)
 def test_an_unclear_coding_must_be_stated(column, codes, read):
     text = f"time,{column}\n" + "".join(f"1,{code}\n" for code in codes.split())
     with pytest.raises(InputError, match="--event-value"):
@@ -115,8 +160,13 @@ def test_an_adam_table_with_several_endpoints_asks_which(read):
 
 
 def test_gaps_matter_only_in_the_columns_that_are_used(read):
-    data = read("time,event,age,other\n1,1,50,\n,1,60,x\n2,NA,60,x\n3,0,,x\n4,0,70,\n5,1,55,\n", covariates="age")
-    assert data.understood[0] == "Read 6 rows and used 3. Left out: 1 with no time; 1 with no event; 1 with no age."
+    data = read(
+        "time,event,age,other\n1,1,50,\n,1,60,x\n2,NA,60,x\n3,0,,x\n4,0,70,\n5,1,55,\n", covariates="age"
+    )
+    assert (
+        data.understood[0]
+        == "Read 6 rows and used 3. Left out: 1 with no time; 1 with no event; 1 with no age."
+    )
 
 
 @pytest.mark.parametrize(
@@ -143,7 +193,11 @@ def test_bad_tables_get_a_message_that_names_the_cause(text, options, message, r
 
 def test_intervals_cover_left_right_and_exact(read):
     data = read("lower,upper\n0,5\n,4\n3,\n2,2\n1,6\n", "lower", None, upper="upper")
-    assert (data.time.tolist(), data.upper.tolist(), data.event.tolist()) == ([0, 0, 3, 2, 1], [5, 4, np.inf, 2, 6], [0, 0, 0, 1, 0])
+    assert (data.time.tolist(), data.upper.tolist(), data.event.tolist()) == (
+        [0, 0, 3, 2, 1],
+        [5, 4, np.inf, 2, 6],
+        [0, 0, 0, 1, 0],
+    )
 
 
 def test_covariates_take_formulas_and_reference_levels():
@@ -151,11 +205,16 @@ def test_covariates_take_formulas_and_reference_levels():
 
     data = read_survival(misspec.example(), "time", "status", covariates="np.log(age) + C(sex) + `ph.ecog`")
     assert data.covariates.names == ["np.log(age)", "sex[2]", "ph.ecog"]
-    data = read_survival(misspec.example(), "time", "status", covariates=["Sex", "ph.ecog"], reference={"sex": 2})
+    data = read_survival(
+        misspec.example(), "time", "status", covariates=["Sex", "ph.ecog"], reference={"sex": 2}
+    )
     assert data.covariates.names == ["sex[1]", "ph.ecog"]
 
 
-@given(st.lists(st.floats(0, 1e7).map(lambda x: round(x, 2)), min_size=1, max_size=6), st.sampled_from([",.", ".,", " ,"]))
+@given(
+    st.lists(st.floats(0, 1e7).map(lambda x: round(x, 2)), min_size=1, max_size=6),
+    st.sampled_from([",.", ".,", " ,"]),
+)
 def test_grouped_digits_are_read_rightly(values, marks):
     cells = [f"{value:,.2f}".translate(str.maketrans(",.", marks)) for value in values]
     assert read_table(pd.DataFrame({"x": cells}), []).numbers("x").tolist() == values

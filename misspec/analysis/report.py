@@ -18,6 +18,7 @@ from typing import Any
 
 from misspec.analysis.tables import Table
 
+_DPI = 150
 MOST_ROWS = 1500
 """Of one table in a report. The files beside the report have them all."""
 
@@ -67,26 +68,16 @@ class Section:
 
 
 def _png(picture: Picture, folder: Path | None) -> dict[str, Any]:
-    from PIL import Image
-
-    from misspec.analysis.plots.style import DPI
-
-    figure, raw, packed = picture.draw(), io.BytesIO(), io.BytesIO()
+    figure, buffer = picture.draw(), io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(raw, format="rgba", dpi=DPI)
-    size = tuple(int(inches * DPI) for inches in figure.get_size_inches())
-    image = Image.frombuffer("RGBA", (size[0], len(raw.getvalue()) // 4 // size[0]), raw.getvalue()).convert(
-        "RGB"
-    )
-    # A palette cuts the file to a third, and a chart has few colours.
-    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(packed, "png")
+        figure.savefig(buffer, format="png", dpi=_DPI, metadata={"Software": None})
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{re.sub(r'[^\w-]+', '-', picture.name)[:80].strip('-')}.png").write_bytes(
-            packed.getvalue()
+            buffer.getvalue()
         )
-    return {"data": base64.b64encode(packed.getvalue()).decode(), "width": size[0] * 100 // DPI}
+    return {"data": base64.b64encode(buffer.getvalue()).decode(), "width": round(figure.get_figwidth() * 100)}
 
 
 @dataclass

@@ -61,7 +61,9 @@ class DataScale:
         spread = pt.sqrt((counted * (logs - typical) ** 2).sum() / counted.sum())
         spread = pt.switch((count >= _FEWEST_EVENTS) & (spread > 1e-4), spread, 1.0)
         log_count, exposure = pt.log(pt.maximum(count, 1.0)), time if entry is None else time - entry
-        return cls(pt.log(time.sum()) - log_count, log_count - pt.log(exposure.sum()), typical, spread, time, counted)
+        return cls(
+            pt.log(time.sum()) - log_count, log_count - pt.log(exposure.sum()), typical, spread, time, counted
+        )
 
     def __getitem__(self, parameter: str) -> Tensor:
         return self.earlier[parameter]

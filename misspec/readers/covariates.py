@@ -17,7 +17,9 @@ from misspec.readers.table import Tally, UserTable
 MOST_COEFFICIENTS = 100
 _MOST_PROFILES = 12
 # A column in a formula: any word that is not a string, a function or a keyword argument. R's names have dots.
-_WORD = re.compile(r"""'[^']*'|"[^"]*"|`(?P<quoted>[^`]+)`|(?<![\w.])(?P<bare>[^\W\d][\w.]*+)(?!\s*(?:\(|=[^=]))""")
+_WORD = re.compile(
+    r"""'[^']*'|"[^"]*"|`(?P<quoted>[^`]+)`|(?<![\w.])(?P<bare>[^\W\d][\w.]*+)(?!\s*(?:\(|=[^=]))"""
+)
 
 
 def formula_of(table: UserTable, covariates: str | Sequence[str]) -> tuple[str, list[str]]:

@@ -112,6 +112,8 @@ def revive(stored: Mapping[str, Mapping[str, Label]], current: Sequence[Scenario
     known = {(name, s.labels[name]): value for s in current for name, value in s.values.items()}
     plain = {name for name, value in current[0].values.items() if value is current[0].labels[name]}
     for labels in stored.values():
-        if labels.keys() == current[0].labels.keys() and all(n in plain or (n, v) in known for n, v in labels.items()):
+        if labels.keys() == current[0].labels.keys() and all(
+            n in plain or (n, v) in known for n, v in labels.items()
+        ):
             return Scenario({name: known.get((name, value), value) for name, value in labels.items()}, labels)
     return None

@@ -98,4 +98,15 @@ def fit(
             )
             fits[one.name] = FamilyFit(model, read, seed, sampler)
             bar.update()
-    return SurvivalFit(read, fits, time, rows, times, horizon, float(rate), level, seed, progress)
+    return SurvivalFit(
+        read,
+        fits,
+        time if read.upper is None else "time",
+        rows,
+        times,
+        horizon,
+        float(rate),
+        level,
+        seed,
+        progress,
+    )

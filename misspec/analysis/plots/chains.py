@@ -96,6 +96,7 @@ def _arviz(plot: str, fit: Any, x_label: str, y_label: str) -> Any:
     pyplot.close(figure)
     for axis in figure.axes:
         axis.set(xlabel=x_label, ylabel=y_label)
+    legend(figure, [(f"chain {chain}", {"color": f"C{chain}"}) for chain in range(posterior.sizes["chain"])])
     return figure
 
 

@@ -90,7 +90,7 @@ def interval_lengths(
             vmin=0,
             vmax=1.5 * plain,
         )
-        axis.axline((0, 0), slope=1, **_DIAGONAL)
+        axis.axline((plain, plain), slope=1, **_DIAGONAL)
         axis.plot(plain, plain, "+", color="#bd1f01", markersize=12)
     figure.colorbar(dots, ax=axes, label="|naive estimate|", extend="max")
     legend(
@@ -172,7 +172,7 @@ def spike_slab(correction: Any, rows: list[int] | None = None) -> Figure:
         figure,
         [
             (f"{100 * correction.level:g}% HPD set", key),
-            ("point mass (filled if in the set)", {"color": INK, "marker": "o"}),
+            ("point mass (filled: in set)", {"color": INK, "marker": "o"}),
             ("naive estimate", naive),
         ],
     )

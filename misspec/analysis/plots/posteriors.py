@@ -28,7 +28,7 @@ class HasPosteriors(Protocol):
         """The estimand's name and, for each panel's title, each method's weighted draws and the truth or NaN."""
 
 
-def _density(axis: Axes, draws: Weighted, colour: str) -> None:
+def _density(axis: Axes, draws: Weighted, colour: str, filled: bool) -> None:
     values = np.sort(draws[0])[resample(draws[1][np.argsort(draws[0])], 2000)]
     values = values[np.isfinite(values)]
     if len(values) < 20 or np.ptp(values) == 0:
@@ -37,7 +37,7 @@ def _density(axis: Axes, draws: Weighted, colour: str) -> None:
     grid = np.linspace(low, high + 1e-12 * abs(high), 200)
     density = gaussian_kde(values[(low <= values) & (values <= high)])(grid) * len(values) / 2000
     axis.plot(grid, density, color=colour)
-    axis.fill_between(grid, density, color=colour, alpha=0.12, linewidth=0)
+    axis.fill_between(grid, density, color=colour, alpha=0.12 * filled, linewidth=0)
 
 
 @styled
@@ -48,7 +48,7 @@ def posteriors(result: HasPosteriors, estimand: str | None = None, **where: Any)
     figure, axes = panels(list(found), name, "posterior density", 4 if len(found) > 6 else 3)
     for axis, (by_method, truth) in zip(axes, found.values(), strict=True):
         for method, draws in by_method.items():
-            _density(axis, draws, style[method]["color"])
+            _density(axis, draws, style[method]["color"], len(by_method) < 5)
         axis.axvline(truth, **_TRUTH)
         axis.set(ylim=(0, None), yticks=[])
     shown = dict.fromkeys(method for by_method, _ in found.values() for method in by_method)

@@ -16,7 +16,6 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-DPI = 160
 WIDTH = 8.0
 INK, GREY = "#1d2329", "#8a939c"
 # Petroff's (2021) ten colours, which stay distinct under the common kinds of colour blindness.
@@ -184,7 +183,9 @@ def height_of_rows(names: Sequence[object], width: int = 34) -> float:
 
 def log_axis(axis: Any) -> None:
     """Plain numbers on a logarithmic x or y axis."""
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}" if 1000 <= value < 1e7 else f"{value:g}"))
+    axis.set_major_formatter(
+        FuncFormatter(lambda value, _: f"{value:,.0f}" if 1000 <= value < 1e7 else f"{value:g}")
+    )
     axis.set_minor_formatter(NullFormatter())
     low, high = sorted(axis.get_view_interval())
     if high < 300 * low:

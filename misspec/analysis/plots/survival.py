@@ -75,7 +75,7 @@ def predictive(fit: Any) -> Figure:
         {family: own.predictive for family, own in fit.families.items() if own.sample},
         looks(fit.methods),
     )
-    titles = [f"{family}: p = {check.p_value:.2f}" for family, check in checks.items()]
+    titles = [f"{family}: p = {check.p_value:.3f}" for family, check in checks.items()]
     figure, axes = panels(titles, fit.time_name, "Kaplan-Meier", 4, 2.0, sharex=True, sharey=True)
     for axis, (family, check) in zip(axes, checks.items(), strict=True):
         axis.fill_between(

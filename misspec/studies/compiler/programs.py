@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +14,7 @@ from pytensor.graph import Constant, FunctionGraph, ancestors, clone_replace, gr
 
 from misspec.models.numeric import PYTHON_MODE, Tensor, jax_with_cache
 from misspec.studies.compiler.clock import compiling
-from misspec.studies.compiler.rewrites import simplify
+from misspec.studies.compiler.rewrites import simplify, tune_for_xla
 
 type Data = Sequence[np.ndarray]
 """One data set: a value for each slot."""
@@ -116,6 +116,13 @@ class PyTensorProgram:
         return difference_gradient(self, loaded, rows, points)
 
 
+def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """JAX reads an array in place only if it starts on a 64-byte boundary."""
+    size = int(np.prod(shape))
+    buffer = np.zeros(size + 8)
+    return buffer[-buffer.ctypes.data % 64 // 8 :][:size].reshape(shape)
+
+
 class _Loop:
     """A function of (item, data set) run over any number of items by one kernel of fixed shape.
 
@@ -129,15 +136,19 @@ class _Loop:
         cells = item.size + sum(result.size for result in results)
         self.length = length or int(np.clip(_CALL_CELLS // max(cells, 1), 1, 2048))
 
+        # Plain indexing would add checks that cost as much as a small model's gradient.
+        pick = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+        put = partial(jax.lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
+
         def kernel(items: Any, rows: Any, count: Any, data: Any) -> Any:
             def step(i: Any, outputs: Any) -> Any:
-                values = function(items[i], [array[rows[i]] for array in data])
-                return [output.at[i].set(value) for output, value in zip(outputs, values, strict=True)]
+                values = function(pick(items, i), [pick(array, pick(rows, i)) for array in data])
+                return [put(output, value, i) for output, value in zip(outputs, values, strict=True)]
 
             outputs = [jax.numpy.zeros((self.length, *r.shape), r.dtype) for r in results]
             return jax.lax.fori_loop(0, count, step, outputs)
 
-        self._items = np.zeros((self.length, *item.shape))
+        self._items = _aligned_zeros((self.length, *item.shape))
         self._rows = np.zeros(self.length, np.uint32)
         with compiling():
             lowered = jax.jit(kernel).lower(self._items, self._rows, np.int32(0), data)
@@ -180,6 +191,7 @@ class JaxProgram:
         jax = jax_with_cache()
         fgraph = _detached(point, slots, outputs)
         JAX.optimizer.rewrite(fgraph)
+        tune_for_xla(fgraph)
         frontier = _data_frontier(fgraph)
         stand_ins = {variable: variable.type() for variable in frontier}
         rest = clone_replace(fgraph.outputs, stand_ins)

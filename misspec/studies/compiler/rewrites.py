@@ -10,10 +10,13 @@ from pytensor.graph import Constant, FunctionGraph, ancestors, node_rewriter
 from pytensor.graph.rewriting.basic import MergeOptimizer, in2out, out2in
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc
-from pytensor.tensor.rewriting.basic import topo_constant_folding
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Dot
+from pytensor.tensor.rewriting.basic import topo_constant_folding
 
 from misspec.studies.compiler.masks import unmask
+
+_MOST_UNROLLED = 12
 
 
 def _is(variable: Any, scalar_op: type) -> bool:
@@ -114,3 +117,37 @@ def simplify(fgraph: FunctionGraph) -> None:
     in2out(unmask).rewrite(fgraph)
     in2out(_power_to_exp).rewrite(fgraph)
     in2out(_split_log).rewrite(fgraph)
+
+
+@node_rewriter([Dot])
+def _unroll_dot(fgraph: FunctionGraph, node: Any) -> list[Any] | None:
+    """A short linear predictor as plain arithmetic, which XLA fuses with what follows."""
+    left, right = node.inputs
+    inner = left.type.shape[1]
+    if (
+        inner is None
+        or not 0 < inner <= _MOST_UNROLLED
+        or not (left.broadcastable[0] or right.broadcastable[1])
+    ):
+        return None
+    return _same_type(pt.add(0, *(left[:, j : j + 1] * right[j : j + 1] for j in range(inner))), node)
+
+
+@node_rewriter([pt.switch])
+def _switch_inside(fgraph: FunctionGraph, node: Any) -> list[Any] | None:
+    """switch(c, f(a), f(b)) as f(switch(c, a, b)), which halves the cost of a Bernoulli likelihood."""
+    condition, *branches = node.inputs
+    if not any(
+        all(_is(b, op) and len(fgraph.clients[b]) == 1 for b in branches)
+        for op in (ps.Neg, ps.math.Softplus, ps.Log)
+    ):
+        return None
+    return _same_type(
+        branches[0].owner.op(pt.switch(condition, *(b.owner.inputs[0] for b in branches))), node
+    )
+
+
+def tune_for_xla(fgraph: FunctionGraph) -> None:
+    """Rewrites that come after PyTensor's own, which would undo them."""
+    in2out(_unroll_dot).rewrite(fgraph)
+    out2in(_switch_inside).rewrite(fgraph)

@@ -30,7 +30,11 @@ class _Exact(Posterior):
         return {"mu": self._grid}
 
     def as_draws(self) -> Posterior:
-        return next(found for found in Auto().sample(self._problem.take(self._rows[:1])) if isinstance(found, Posterior))
+        return next(
+            found
+            for found in Auto().sample(self._problem.take(self._rows[:1]))
+            if isinstance(found, Posterior)
+        )
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,12 @@ class Round:
 
 
 def rounds(dimension: int, modes: int) -> list[Round]:
-    later = [Round(4096 if dimension <= 10 else 8192, 4, 2000), Round(8192, 4, 3000, sliced=True), Round(16384, 4, 4000), Round(32768, 4, 4000)]
+    later = [
+        Round(4096 if dimension <= 10 else 8192, 4, 2000),
+        Round(8192, 4, 3000, sliced=True),
+        Round(16384, 4, 4000),
+        Round(32768, 4, 4000),
+    ]
     if modes > 1:
         return [Round(4096, 4, 3000), Round(16384, 4, 4000), Round(32768, 4, 4000)]
     return [Round(1024, 4, 768) if dimension <= 3 else Round(2048, 10, 1536), *later]
@@ -98,14 +103,20 @@ class Proposal:
         whitened = (points - whole.centre) @ np.linalg.inv(whole.factor[:, 0]).mT
         along = np.matvec(whitened, np.vecmat(weights * np.vecdot(whitened, whitened), whitened))
         cuts = np.quantile(along, _SLICES, axis=1, weights=weights, method="inverted_cdf").T
-        slices = (along[:, None] > cuts[:, :, None]).sum(axis=1, keepdims=True) == np.arange(len(_SLICES) + 1)[:, None]
-        return Proposal(*(np.repeat(part, len(_SLICES) + 1, axis=1) for part in (whole.centre, whole.factor)))._fitted(points, weights[:, None] * slices)
+        slices = (along[:, None] > cuts[:, :, None]).sum(axis=1, keepdims=True) == np.arange(
+            len(_SLICES) + 1
+        )[:, None]
+        return Proposal(
+            *(np.repeat(part, len(_SLICES) + 1, axis=1) for part in (whole.centre, whole.factor))
+        )._fitted(points, weights[:, None] * slices)
 
     def refitted(self, points: np.ndarray, weights: np.ndarray, last: Round, coming: Round) -> "Proposal":
         weights = np.nan_to_num(weights, nan=1 / weights.shape[1])
         if coming.sliced:
             return self.sliced(points, weights)
-        belonging = normalised(self.log_components(points, last.freedom).mT).mT if self.centre.shape[1] > 1 else 1
+        belonging = (
+            normalised(self.log_components(points, last.freedom).mT).mT if self.centre.shape[1] > 1 else 1
+        )
         return self._fitted(points, weights[:, None] * belonging)
 
     def _fitted(self, points: np.ndarray, shares: np.ndarray) -> "Proposal":

@@ -31,7 +31,8 @@ class PyMCSteps(ChainSampler):
         graph = template.graph
         # The steps take their first scales from this point, so it must not come from any one data set.
         point = {
-            v.name: np.asarray(z) for v, z in zip(graph.value_vars, graph.split(np.zeros(graph.dimension)), strict=True)
+            v.name: np.asarray(z)
+            for v, z in zip(graph.value_vars, graph.split(np.zeros(graph.dimension)), strict=True)
         }
         nuts = {"target_accept": 0.95 if careful else 0.8}
         with graph.model, warnings.catch_warnings(action="ignore"):

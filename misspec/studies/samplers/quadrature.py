@@ -98,17 +98,27 @@ class Quadrature:
             masses, beside = _cell_masses(nodes, logp)
             # The trapezoid rule's error in a cell grows with the square of the step in log density across it.
             errors = masses * np.fmin(np.diff(logp, axis=1) ** 2, 16) / 12
-            resolved = (masses.max(axis=1) < _LARGEST_CELL) & (errors.sum(axis=1) < _LARGEST_ERROR) & ~beside.any(axis=1)
+            resolved = (
+                (masses.max(axis=1) < _LARGEST_CELL)
+                & (errors.sum(axis=1) < _LARGEST_ERROR)
+                & ~beside.any(axis=1)
+            )
             empty = np.isnan(masses[:, 0])
             unbounded = np.maximum(logp[:, 0], logp[:, -1]) > logp.max(axis=1) - 25
-            reason = np.select([unbounded, resolved], ["the posterior looks improper", ""], "quadrature did not converge")
+            reason = np.select(
+                [unbounded, resolved], ["the posterior looks improper", ""], "quadrature did not converge"
+            )
             done = (resolved | (attempt == _MOST_ROUNDS - 1)) & ~empty
             yield Failure(problem.positions[rows[empty]], "the density is zero wherever it was tried")
             if done.any():
                 yield _draws(problem, rows[done], nodes[done], logp[done], reason[done])
             if (done | empty).all():
                 return
-            rows, nodes, logp, masses, errors, beside = (a[~done & ~empty] for a in (rows, nodes, logp, masses, errors, beside))
-            shares = sum(part / part.sum(axis=1, keepdims=True) for part in (masses ** (2 / 3), np.cbrt(errors + 1e-300)))
+            rows, nodes, logp, masses, errors, beside = (
+                a[~done & ~empty] for a in (rows, nodes, logp, masses, errors, beside)
+            )
+            # Into how many pieces each cell should be cut. One that is fine as it is gets no new node.
+            pieces = np.maximum(2 * masses / _LARGEST_CELL, np.cbrt(errors * nodes.shape[1] / _LARGEST_ERROR))
+            shares = np.where(pieces > 1, pieces, 1e-12)
             shares += beside * (shares.sum(axis=1) / np.maximum(beside.sum(axis=1), 1) / 3)[:, None]
             fresh = _spread(nodes, shares, levels)

@@ -1,0 +1,239 @@
+"""Whole commands and long jobs, each in a fresh process, with their wall time and peak memory.
+
+    python benchmarks/end_to_end.py [NAME ...]
+
+"Cold" means that nothing compiled is on disk. Set TRIAL to a file and its options, such as
+"bc.csv --time recyrs --event censrec --covariates group", to time `fit` and `stress` on it.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+HERE = Path(__file__).resolve().parent
+SCRATCH = tempfile.TemporaryDirectory()
+ONE_CORE = {max(os.sched_getaffinity(0))}
+SMALL = "import time, misspec, workloads as w; study = misspec.Study(w.small_data, {'small': w.small})\n"
+
+
+def scratch():
+    return Path(tempfile.mkdtemp(dir=SCRATCH.name))
+
+
+def timed(*arguments, cache=None, cores=None, expect=0):
+    """Seconds, peak GB and output of a Python process. `cache` is a folder for all that it compiles."""
+    caches = (
+        {"MISSPEC_CACHE_DIR": f"{cache}/jax", "PYTENSOR_FLAGS": f"base_compiledir={cache}/pytensor"}
+        if cache
+        else {}
+    )
+    started = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | caches | {"PYTHONPATH": str(HERE) + os.pathsep + os.environ.get("PYTHONPATH", "")},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT if expect else subprocess.DEVNULL,
+        text=True,
+        preexec_fn=(lambda: os.sched_setaffinity(0, cores)) if cores else None,
+    )
+    output = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    assert os.waitstatus_to_exitcode(status) == expect, (arguments, output)
+    return time.perf_counter() - started, usage.ru_maxrss / 1e6, output
+
+
+def command(*arguments, **options):
+    return timed("-m", "misspec", *arguments, "--out", scratch(), **options)
+
+
+def inside(setup, statement, **options):
+    """Seconds for one statement, and the process's peak GB."""
+    _, memory, output = timed(
+        "-c",
+        f"import time\n{setup}\nstarted = time.perf_counter()\n{statement}\nprint(time.perf_counter() - started)",
+        **options,
+    )
+    return float(output.split()[-1]), memory
+
+
+def trial():
+    if "TRIAL" in os.environ:
+        return os.environ["TRIAL"].split()
+    rng, path = np.random.default_rng(0), scratch() / "trial.csv"
+    arm = rng.integers(3, size=686)
+    times, limits = rng.lognormal(2.2 - 0.65 * arm, 1), rng.uniform(1, 7.3, 686)
+    pd.DataFrame(
+        {"time": np.minimum(times, limits), "event": times <= limits, "arm": np.array(list("abc"))[arm]}
+    ).to_csv(path)
+    return [path, "--time", "time", "--event", "event", "--covariates", "arm"]
+
+
+def start_up():
+    cache = scratch()
+    cold, cached = (timed("-c", SMALL + "study.run(1)", cache=cache, cores=ONE_CORE)[0] for _ in range(2))
+    return f"import, compile and one fit of Small: {cold:.1f} s cold, {cached:.1f} s cached"
+
+
+def refusals():
+    text = scratch() / "bad.csv"
+    text.write_text("time,event\n-1,1\n")
+    helped = min(timed("-m", "misspec", "--help")[0] for _ in range(3))
+    refused = max(
+        command(*given, expect=2)[0]
+        for given in (
+            ["fit", text, "--time", "time", "--event", "event"],
+            ["correct", text, "--alpha", "0.05"],
+            ["run", "nothing"],
+        )
+    )
+    return f"--help {helped:.2f} s; the slowest refusal {refused:.2f} s"
+
+
+def winners_curse():
+    ours = inside(
+        "import misspec; study = misspec.winners_curse_study(['redraw-data'])",
+        "study.run(100_000, workers=1)",
+        cores=ONE_CORE,
+    )[0]
+    setup = "import pymc as pm, misspec\nfit = lambda: pm.sample(model=misspec.models.conditional(0.25, 0.1), chains=2, cores=1, progressbar=False)\nfit()"
+    theirs = inside(setup, "for _ in range(20): fit()", cores=ONE_CORE)[0]
+    return f"100,000 replicates of four methods {ours:.1f} s; 20 pm.sample calls {theirs:.1f} s"
+
+
+def survival():
+    return f"misspec run survival, cold: {command('run', 'survival', cache=scratch())[0]:.1f} s"
+
+
+def fit():
+    sample = "import numpy as np, pymc as pm, workloads as w; pm.sample(model=w.small(**w.small_data(np.random.default_rng(0), 686)[0]))"
+    theirs = sum(timed("-c", sample, cache=scratch())[0] for _ in range(2))
+    return f"seven families with the report, cold: {command('fit', *trial(), cache=scratch())[0]:.1f} s; two cold pm.sample calls {theirs:.1f} s"
+
+
+def large_fit():
+    found = []
+    for rows in (10_000, 100_000):
+        rng, path = np.random.default_rng(0), scratch() / "large.csv"
+        x = pd.DataFrame(rng.normal(size=(rows, 10))).add_prefix("x")
+        times = np.exp(0.1 * x.sum(axis=1)) * rng.weibull(1.5, rows)
+        x.assign(time=np.minimum(times, 1.5), event=times <= 1.5).to_csv(path)
+        seconds, memory, _ = command(
+            "fit",
+            path,
+            "--time",
+            "time",
+            "--event",
+            "event",
+            "--covariates",
+            ",".join(x),
+            "--family",
+            "weibull",
+        )
+        found.append(f"{rows:,} rows {seconds:.0f} s and {memory:.2f} GB")
+    return "a Weibull with 10 covariates: " + "; ".join(found)
+
+
+def stress():
+    return f"200 replicates of 8 truths and 9 methods, cold: {command('stress', *trial(), cache=scratch())[0]:.0f} s"
+
+
+def correct_rows():
+    setup = "import numpy as np, pandas as pd; from misspec import correct; rng = np.random.default_rng(0); z = 5.46 + rng.exponential(2, 50_000)"
+    hits = inside(setup, "correct(pd.DataFrame({'beta': z, 'se': 1.0}), 5e-8)", cores=ONE_CORE)[0]
+    return f"{hits / 50_000 * 1e6:.0f} microseconds for each of 50,000 significant rows, with every column"
+
+
+def correct_scan():
+    write = """
+import sys, numpy as np, pyarrow as pa, pyarrow.csv as csv
+from scipy.special import ndtr
+rng, n = np.random.default_rng(0), int(sys.argv[2])
+se = rng.uniform(0.01, 0.03, n)
+beta = rng.normal(rng.normal(0, 0.06, n) * (rng.random(n) < 0.01), se)
+columns = {"chromosome": rng.integers(1, 23, n), "base_pair_location": rng.integers(10**8, size=n)}
+columns |= {name: pa.array(list("ACGT")).take(rng.integers(4, size=n)) for name in ("effect_allele", "other_allele")}
+columns |= {"beta": beta.round(6), "standard_error": se.round(6), "effect_allele_frequency": rng.random(n).round(4)}
+columns |= {"p_value": (2 * ndtr(-abs(beta) / se)).astype("float32")}
+csv.write_csv(pa.table(columns), sys.argv[1], csv.WriteOptions(delimiter="\\t", quoting_style="none"))
+"""
+    found = []
+    for rows in (10**6, 10**7):
+        timed("-c", write, path := scratch() / "scan.tsv", rows)
+        plain = timed(
+            "-c", f"import pyarrow.csv as csv; csv.read_csv('{path}', parse_options=csv.ParseOptions('\\t'))"
+        )[0]
+        seconds, memory, _ = command("correct", path, "--alpha", "5e-8")
+        found.append(
+            f"{rows:,} rows {seconds:.1f} s and {memory:.1f} GB, where pyarrow.csv reads them in {plain:.1f} s"
+        )
+    return "; ".join(found)
+
+
+def two_workers():
+    one, two = (inside(SMALL, f"study.run(300_000, workers={workers})")[0] for workers in (1, 2))
+    return (
+        f"300,000 fits of Small: {one:.0f} s on one worker and {two:.0f} s on two, or {one / two:.2f} times"
+    )
+
+
+def million_fits():
+    setup = (
+        "import misspec, workloads as w; study = misspec.Study(w.small_data, {'small': w.small}, {'n': [20]})"
+    )
+    found = [(count, *inside(setup, f"study.run({count}, workers=1)")) for count in (10**5, 10**6)]
+    return "; ".join(
+        f"{count:,} fits {seconds:.0f} s and {memory:.2f} GB" for count, seconds, memory in found
+    )
+
+
+def report():
+    setup = SMALL.replace("w.small})", "w.small}, {'n': [20]})") + "result = study.run(100_000)"
+    return f"the report on 100,000 replicates: {inside(setup, f'result.report({str(scratch() / "report.html")!r})')[0]:.1f} s"
+
+
+def calibration():
+    setup = """
+import numpy as np, pymc as pm, misspec, simuk
+def normal(y):
+    with pm.Model() as model:
+        pm.Normal("obs", pm.Normal("mu", 0, 5), pm.LogNormal("sigma"), observed=y)
+    return model
+y = np.random.default_rng(0).normal(size=50)
+theirs = lambda n: simuk.SBC(normal(y), num_simulations=n, sample_kwargs={"chains": 2, "cores": 1, "progressbar": False}).run_simulations()
+"""
+    ours = (
+        inside(
+            setup, "misspec.calibrate(normal, {'y': y}, replicates=1000, workers=1).passed", cores=ONE_CORE
+        )[0]
+        / 1000
+    )
+    theirs = inside(setup + "theirs(1)", "theirs(8)", cores=ONE_CORE)[0] / 8
+    return f"{1000 * ours:.1f} ms a simulation, compilation included; simuk {1000 * theirs:,.0f} ms, or {theirs / ours:,.0f} times as long"
+
+
+BENCHMARKS = (
+    start_up,
+    refusals,
+    winners_curse,
+    survival,
+    fit,
+    large_fit,
+    stress,
+    correct_rows,
+    correct_scan,
+    two_workers,
+    million_fits,
+    report,
+    calibration,
+)
+
+if __name__ == "__main__":
+    for benchmark in BENCHMARKS:
+        if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            print(f"{benchmark.__name__}: {benchmark()}", flush=True)
