@@ -7,10 +7,10 @@ pseudo-random importance draws, written in NumPy.
 """
 
 import numpy as np
-import workloads
 from scipy import optimize, special, stats
 
 import misspec
+import workloads
 
 
 def exact(time, event, x=None):

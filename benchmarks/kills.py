@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import workloads
 
 import misspec
+import workloads
 
 study = misspec.Study(workloads.small_data, {"small": workloads.small}, {"n": [20, 200]})
 

@@ -19,11 +19,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+
+import misspec
 import peers
 import workloads as w
 from sampler_cases import CASES
-
-import misspec
 
 Workload = namedtuple(
     "Workload", "generate factory log_density dimension replicates peer_fits peer_factory", defaults=[None]

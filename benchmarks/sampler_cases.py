@@ -16,10 +16,10 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from scipy import special, stats
-from workloads import small, small_data
 
 import misspec
 from misspec.analysis.performance import sets_of
+from workloads import small, small_data
 
 Exact = namedtuple("Exact", "mean sd cdf")
 Case = namedtuple("Case", "generate factory exact")

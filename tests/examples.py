@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
-from sampler_cases import frozen
 from scipy import stats
 
 import misspec
+from sampler_cases import frozen
 
 
 def weibull_times(rng, n=30, shape=1.0):

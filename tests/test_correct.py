@@ -3,10 +3,10 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
-from effect_scans import SCANS, score_scan
 from scipy import stats
 
 import misspec
+from effect_scans import SCANS, score_scan
 from misspec import EffectPrior, InputError, correct
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pymc as pm
 import pytest
-from examples import run
 from scipy import stats
+
+from examples import run
 
 
 def generate(rng):

@@ -3,12 +3,12 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from examples import measure, run
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import misspec
+from examples import measure, run
 from misspec import Family, InputError, SurvivalModel, Truth
 from misspec.models import FAMILIES, Curves, get_family
 from misspec.models.numeric import evaluate

@@ -1,10 +1,10 @@
 import arviz as az
-import flexsurv_agreement
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 import pytest
 
+import flexsurv_agreement
 import misspec
 from misspec import InputError, Truth
 from misspec.analysis.kaplan_meier import turnbull

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from examples import assert_same
 
 import misspec
+from examples import assert_same
 from misspec import InputError, Method, RunError, Study
 from misspec.studies.store import Store
 

@@ -2,16 +2,16 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
-from examples import exponential, measure, normal, normal_sample, run, t_interval
-from misfit_check import alarm_rates
-from repairs import heteroscedastic_study, weibull_study
 from scipy import integrate, special
 
 import misspec
+from examples import exponential, measure, normal, normal_sample, run, t_interval
+from misfit_check import alarm_rates
 from misspec import InputError, Selection, SurvivalModel, Truth, robust
 from misspec.analysis.comparison import quick_loo
 from misspec.models import FAMILIES, adjusted_spike_slab, spike_slab
 from misspec.studies.samplers import Auto, Draws
+from repairs import heteroscedastic_study, weibull_study
 
 
 def test_pseudo_true_rates_match_their_closed_form():

@@ -3,16 +3,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-import sampler_cases
-from examples import exact_exponential, exponential, normal, normal_sample, run, weibull_times
 from pytensor.compile.ops import wrap_py
-from sampler_cases import errors, exact_weibull, frozen
 from scipy import special, stats
-from workloads import small, small_data
 
 import misspec
+import sampler_cases
+from examples import exact_exponential, exponential, normal, normal_sample, run, weibull_times
 from misspec import Method
 from misspec.studies.samplers import SAMPLERS, Draws, GibbsStep, MetropolisHastings, MetropolisHastingsStep
+from sampler_cases import errors, exact_weibull, frozen
+from workloads import small, small_data
 
 GENERAL = [name for name in SAMPLERS if name not in ("exact", "quadrature")]
 

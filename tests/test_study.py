@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from examples import exponential, measure, normal, normal_sample, run, t_interval, weibull_times
 from scipy import special, stats
 
 import misspec
+from examples import exponential, measure, normal, normal_sample, run, t_interval, weibull_times
 from misspec import InputError, Method, Rule, Study
 
 

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 def quick_loo(log_likelihood: np.ndarray) -> np.ndarray:
     """Each observation's leave-one-out log density, from log_likelihood[draw, observation].
 
-    This is importance sampling with truncated weights (Ionides 2008). It stands in for Pareto smoothing
+    This is importance sampling with truncated weights. It stands in for Pareto smoothing
     inside a study, where that would take far longer than the fits.
     """
     least = log_likelihood.min(axis=0)

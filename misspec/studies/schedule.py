@@ -1,5 +1,6 @@
 """Cutting the work that is left into batches of a few seconds each."""
 
+import threading
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -24,13 +25,18 @@ class Schedule:
         self._sizes: dict[int, int] = {}
         self._latest_size = _FIRST_SIZE
         self._seconds = self._fits = 0.0
-        self.fits_left = sum(map(fits_in, self._queue))
+        self._lock = threading.Lock()
+        self._total = self.fits_left = sum(map(fits_in, self._queue))
 
     def __bool__(self) -> bool:
         return bool(self._queue)
 
-    def take(self, from_the_end: bool = False, sharers: int = 1) -> Task:
+    def take(self, from_the_end: bool = False, sharers: int = 1) -> Task | None:
         """The next batch. Two takers who start from opposite ends compile fewer of the same models."""
+        with self._lock:
+            return self._cut(from_the_end, sharers) if self._queue else None
+
+    def _cut(self, from_the_end: bool, sharers: int) -> Task:
         whole = self._queue.pop() if from_the_end else self._queue.popleft()
         size = self._sizes.get(whole.scenario, min(self._latest_size, 512))
         fair_share = max(self.fits_left // len(whole.methods) // sharers, _FIRST_SIZE // 4)
@@ -43,8 +49,9 @@ class Schedule:
         return task
 
     def give_back(self, task: Task) -> None:
-        self._queue.appendleft(task)
-        self.fits_left += fits_in(task)
+        with self._lock:
+            self._queue.appendleft(task)
+            self.fits_left += fits_in(task)
 
     def record(self, finished: Finished) -> None:
         count = len(finished.task.replicates)
@@ -59,7 +66,8 @@ class Schedule:
         self._seconds += finished.total_seconds
         self._fits += fits_in(finished.task)
 
-    @property
-    def seconds_left(self) -> float:
-        """On one core. It is zero until a second of work has given a fair idea of the pace."""
-        return self.fits_left * self._seconds / self._fits if self._seconds > 1 else 0.0
+    def seconds_left(self, elapsed: float) -> float:
+        """On one core. Until a second of fitting has set the pace, only a slow start says that the work is long."""
+        if self._seconds > 1:
+            return self.fits_left * self._seconds / self._fits
+        return elapsed * min(self.fits_left / max(self._total - self.fits_left, 1), 8) if elapsed > 3 else 0.0

@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import loky
@@ -16,9 +16,10 @@ from misspec.errors import InputError, RunError, describe
 from misspec.studies.engine import Engine, Finished, Task, run_packed
 from misspec.studies.schedule import Schedule
 
-_WORTH_WORKERS = 10.0  # seconds of work for each worker, which takes about half that to start
+_WORTH_A_WORKER = 10.0  # seconds of work for each worker, which takes about half that to start
 _WORKER_BYTES = 10**9
-_MOST_RESTARTS = 2
+_MOST_DEATHS = 3
+_GLANCE = 0.05  # seconds between looks at the workers
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "NPROC"), "1"
 )
@@ -36,33 +37,101 @@ def _start_worker(parent: int) -> None:
 
 
 class Crew:
-    """Runs schedules. With neither `workers` nor `executor`, it takes on helpers if the work turns out long."""
+    """Runs schedules. With neither `workers` nor `executor`, it works here and takes on helpers if that is slow."""
 
     def __init__(self, engine: Engine, workers: int | None, executor: Any) -> None:
-        self._engine, self._packed = engine, b""
-        self._client = executor
+        self._engine, self._client, self._packed = engine, executor, b""
         self._works_here = executor is None and workers in (None, 1)
-        self._may_hire = executor is None and workers is None
         self._size = 0 if self._works_here else workers or 0
         self._pool: Executor | None = None
         self._running: dict[Future, Task | None] = {}
-        self._restarts = 0
-        if not self._works_here:
+        self._deaths = 0
+        self._lock, self._stop = threading.Lock(), threading.Event()
+        if executor is not None or (workers or loky.cpu_count()) > 1:
             try:
                 self._packed = engine.packed()
             except Exception as error:
-                raise InputError(
-                    f"The study cannot be sent to workers ({describe(error)}). Use workers=1."
-                ) from error
+                if not self._works_here:  # otherwise the study just gets no helpers
+                    raise InputError(
+                        f"The study cannot be sent to workers ({describe(error)}). Use workers=1."
+                    ) from error
 
     def __enter__(self) -> "Crew":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for future in self._running:
+        for future in self._running if self._client is not None else ():
             future.cancel()
         if self._pool is not None and self._client is None:
             self._pool.shutdown(kill_workers=True)  # type: ignore[call-arg]
+
+    def run(self, schedule: Schedule, keep: Callable[[Finished], None]) -> None:
+        """Work through a schedule, passing each finished batch to `keep`."""
+
+        def finish(finished: Finished) -> None:
+            with self._lock:
+                schedule.record(finished)
+                keep(finished)
+
+        self._stop.clear()
+        if not self._works_here:
+            self._delegate(schedule, finish)
+            return
+        # A thread looks after the helpers, so that they need not wait while this one compiles or fits.
+        with ThreadPoolExecutor(1) as thread:
+            helpers = thread.submit(self._lead_helpers, schedule, finish)
+            try:
+                while True:
+                    if helpers.done():
+                        helpers.result()
+                    if task := schedule.take(sharers=1 + 2 * self._size):
+                        finish(self._engine.run(task))
+                    elif helpers.done() and not schedule:
+                        return
+                    else:
+                        wait([helpers], _GLANCE)
+            finally:
+                self._stop.set()
+
+    def _lead_helpers(self, schedule: Schedule, finish: Callable[[Finished], None]) -> None:
+        started = time.perf_counter()
+        while self._packed and not self._size and schedule and not self._stop.wait(_GLANCE):
+            seconds = schedule.seconds_left(time.perf_counter() - started)
+            self._size = (
+                min(
+                    loky.cpu_count() - 1,
+                    int(seconds / _WORTH_A_WORKER),
+                    psutil.virtual_memory().available // _WORKER_BYTES,
+                )
+                if seconds > _WORTH_A_WORKER
+                else 0
+            )
+            for _ in range(self._size):
+                self._submit(None)
+        if self._size:
+            self._delegate(schedule, finish)
+
+    def _delegate(self, schedule: Schedule, finish: Callable[[Finished], None]) -> None:
+        while (schedule or any(self._running.values())) and not self._stop.is_set():
+            try:
+                # Workers have a batch in reserve. Helpers do not, because this process could do it sooner.
+                sharers = 2 * (self._slots + self._works_here)
+                while len(self._running) < self._slots * (2 - self._works_here) and (
+                    task := schedule.take(self._works_here, sharers)
+                ):
+                    try:
+                        self._submit(task)
+                    except BrokenExecutor:
+                        schedule.give_back(task)
+                        raise
+                for future in wait(self._running, _GLANCE, FIRST_COMPLETED).done:
+                    if finished := future.result():
+                        finish(finished)
+                    del self._running[future]
+            except Exception as error:
+                if not isinstance(error, BrokenExecutor) and type(error).__name__ != "KilledWorker":
+                    raise
+                self._recover(schedule, error)
 
     @property
     def _slots(self) -> int:
@@ -83,70 +152,22 @@ class Crew:
             self._size, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
         )
 
-    def _hire(self, seconds_left: float) -> None:
-        affordable = psutil.virtual_memory().available // _WORKER_BYTES
-        count = min(loky.cpu_count() - 1, int(seconds_left / _WORTH_WORKERS), affordable)
-        if count < 1:
-            return
-        self._may_hire = False
-        try:
-            self._packed = self._engine.packed()
-        except Exception:  # a study that cannot travel still runs here
-            return
-        self._size, self._pool = count, None
-        self._submit_all([None] * count)
-
-    def _submit_all(self, tasks: list[Task | None]) -> None:
+    def _submit(self, task: Task | None) -> None:
         self._pool = self._pool or self._open()
-        for task in tasks:
-            self._running[self._pool.submit(run_packed, self._packed, task)] = task
-
-    def run(self, schedule: Schedule, keep: Callable[[Finished], None]) -> None:
-        """Work through a schedule, passing each finished batch to `keep`."""
-
-        def finish(finished: Finished) -> None:
-            schedule.record(finished)
-            keep(finished)
-
-        while schedule or any(self._running.values()):
-            try:
-                self._share_out(schedule)
-                if self._works_here and schedule:
-                    finish(self._engine.run(schedule.take(sharers=1 + 2 * self._size)))
-                patience = 0 if self._works_here and schedule else 1
-                for future in wait(self._running, patience, FIRST_COMPLETED).done:
-                    if finished := future.result():
-                        finish(finished)
-                    del self._running[future]
-            except Exception as error:
-                if not isinstance(error, BrokenExecutor) and type(error).__name__ != "KilledWorker":
-                    raise
-                self._recover(schedule, error)
-            if self._may_hire:
-                self._hire(schedule.seconds_left)
-
-    def _share_out(self, schedule: Schedule) -> None:
-        slots = self._slots
-        # Each worker has a batch in reserve. Helpers get none until they have started up.
-        while schedule and len(self._running) < 2 * slots and None not in self._running.values():
-            task = schedule.take(from_the_end=self._works_here, sharers=2 * (slots + self._works_here))
-            try:
-                self._submit_all([task])
-            except BrokenExecutor:
-                schedule.give_back(task)
-                raise
+        self._running[self._pool.submit(run_packed, self._packed, task)] = task
 
     def _recover(self, schedule: Schedule, error: Exception) -> None:
         self.__exit__()
         for task in filter(None, self._running.values()):
             schedule.give_back(task)
         self._running, self._pool = {}, None
-        self._restarts += 1
+        self._deaths += 1
         if self._works_here:
-            self._size = 0
-        elif self._restarts > _MOST_RESTARTS:
+            self._size, self._packed = 0, b""
+            self._stop.set()
+        elif self._deaths >= _MOST_DEATHS:
             raise RunError(
                 "A worker died again and again, perhaps for lack of memory. Try fewer workers. With `out`, "
                 "the finished batches are kept, and running the study again resumes it."
             ) from error
-        warnings.warn("A worker died. Its batches will be run again.", stacklevel=5)
+        warnings.warn("A worker died. Its batches will be run again.", stacklevel=2)

@@ -92,7 +92,7 @@ class SurvivalFit(Reportable):
                 }
         columns = ["elpd", "se", "p_loo", "elpd_diff", "diff_se", "weight", "high_k", "status", "reason"]
         table = pd.DataFrame(rows.values(), pd.Index(rows, name="family"), columns)
-        # Under 4, a difference is too small for its standard error to be trusted (Sivula et al. 2020).
+        # Under 4, a difference is too small for its standard error to be trusted.
         table["rejected"] = table["elpd_diff"] < -np.maximum(2 * table["diff_se"], 4)
         return table.sort_values("elpd", ascending=False, kind="stable").reset_index()
 

@@ -13,7 +13,8 @@ from misspec.studies.samplers.contract import CHAIN_LENGTH, CHAINS, Draws, Probl
 
 LARGEST_WEIGHT = 0.003
 _CHUNK_CELLS = 2**18
-_SLICES = (0.35, 0.75, 0.95)
+_FEW_CUTS = (0.35, 0.75, 0.95)
+_MANY_CUTS = (0.15, 0.4, 0.65, 0.82, 0.92, 0.97, 0.993)
 _ROTATIONS = 251  # prime, so that scrambles and rotations pair up in every way
 
 
@@ -24,16 +25,19 @@ class Round:
     points: int
     freedom: int
     needed: float
-    sliced: bool = False
-    """Whether the one proposal before it is first cut into several, which can follow a bent or skewed posterior."""
+    cuts: tuple[float, ...] = ()
+    """Quantiles at which the last round's points are sliced into components, to follow a bent or skewed posterior."""
+    worthwhile: float = 0
+    """The ESS that the last round must have reached for this one to be tried."""
 
 
 def rounds(dimension: int, modes: int) -> list[Round]:
     later = [
         Round(4096 if dimension <= 10 else 8192, 4, 2000),
-        Round(8192, 4, 3000, sliced=True),
-        Round(16384, 4, 4000),
-        Round(32768, 4, 4000),
+        Round(8192, 4, 3000, _FEW_CUTS),
+        Round(16384, 4, 4000, _MANY_CUTS),
+        Round(32768, 4, 4000, _MANY_CUTS, worthwhile=500),
+        Round(131072, 4, 16000, _MANY_CUTS, worthwhile=4000),
     ]
     if modes > 1:
         return [Round(4096, 4, 3000), Round(16384, 4, 4000), Round(32768, 4, 4000)]
@@ -77,9 +81,11 @@ class Proposal:
         return Proposal(self.centre[rows], self.factor[rows])
 
     def log_components(self, points: np.ndarray, freedom: int) -> np.ndarray:
-        whitened = (points[:, None] - self.centre[:, :, None]) @ np.linalg.inv(self.factor).mT
-        log_density = _log_t(np.vecdot(whitened, whitened), points.shape[2], freedom)
-        return log_density - np.linalg.slogdet(self.factor)[1][:, :, None]
+        logs = np.empty((*self.centre.shape[:2], points.shape[1]))
+        for component, inverse in enumerate(np.linalg.inv(self.factor).swapaxes(0, 1)):
+            whitened = (points - self.centre[:, component, None]) @ inverse.mT
+            logs[:, component] = _log_t(np.vecdot(whitened, whitened), points.shape[2], freedom)
+        return logs - np.linalg.slogdet(self.factor)[1][:, :, None]
 
     def points(self, seeds: np.ndarray, attempt: Round) -> tuple[np.ndarray, np.ndarray]:
         """Points for each row, and the proposal's log density at them, up to a constant."""
@@ -97,23 +103,22 @@ class Proposal:
             return points, log_density[scramble]
         return points, logsumexp(self.log_components(points, attempt.freedom), axis=1)
 
-    def sliced(self, points: np.ndarray, weights: np.ndarray) -> "Proposal":
+    def sliced(self, points: np.ndarray, weights: np.ndarray, levels: tuple[float, ...]) -> "Proposal":
         """A component for each slice of the weighted points, across the direction in which they are most skewed."""
-        whole = self._fitted(points, weights[:, None])
+        whole = Proposal(self.centre[:, :1], self.factor[:, :1])._fitted(points, weights[:, None])
         whitened = (points - whole.centre) @ np.linalg.inv(whole.factor[:, 0]).mT
         along = np.matvec(whitened, np.vecmat(weights * np.vecdot(whitened, whitened), whitened))
-        cuts = np.quantile(along, _SLICES, axis=1, weights=weights, method="inverted_cdf").T
-        slices = (along[:, None] > cuts[:, :, None]).sum(axis=1, keepdims=True) == np.arange(
-            len(_SLICES) + 1
-        )[:, None]
+        cuts = np.quantile(along, levels, axis=1, weights=weights, method="inverted_cdf").T
+        slices = (along[:, None] > cuts[:, :, None]).sum(axis=1, keepdims=True) == np.arange(len(levels) + 1)[
+            :, None
+        ]
         return Proposal(
-            *(np.repeat(part, len(_SLICES) + 1, axis=1) for part in (whole.centre, whole.factor))
+            *(np.repeat(part, len(levels) + 1, axis=1) for part in (whole.centre, whole.factor))
         )._fitted(points, weights[:, None] * slices)
 
     def refitted(self, points: np.ndarray, weights: np.ndarray, last: Round, coming: Round) -> "Proposal":
-        weights = np.nan_to_num(weights, nan=1 / weights.shape[1])
-        if coming.sliced:
-            return self.sliced(points, weights)
+        if coming.cuts:
+            return self.sliced(points, weights, coming.cuts)
         belonging = (
             normalised(self.log_components(points, last.freedom).mT).mT if self.centre.shape[1] > 1 else 1
         )
@@ -175,20 +180,16 @@ def weigh(problem: Problem, rows: np.ndarray, proposal: Proposal, attempts: list
             weights = normalised(problem.logp(points, chunk) - log_density)
             ess = effective_size(weights)
             passed = (ess >= attempt.needed) & (weights.max(axis=1) <= LARGEST_WEIGHT)
-            if later and not passed.all():
+            again = ~passed & (ess >= later[0].worthwhile if later else False)
+            if again.any():
                 retries.append(
-                    (
-                        chunk[~passed],
-                        part[~passed].refitted(points[~passed], weights[~passed], attempt, later[0]),
-                    )
+                    (chunk[again], part[again].refitted(points[again], weights[again], attempt, later[0]))
                 )
         redraw = _independence_chains(problem, chunk, part, attempt.freedom, ess / points.shape[1])
         reason = np.where(passed, "", "the importance weights stayed uneven")
         draws = Draws(problem, chunk, points, weights, redraw, sampler="importance", ess=ess, reason=reason)
-        if passed.all() or not later:
-            yield draws
-        elif passed.any():
-            yield draws.take(np.flatnonzero(passed))
+        if not again.all():
+            yield draws.take(np.flatnonzero(~again)) if again.any() else draws
     if retries:
         failed, proposals = zip(*retries, strict=True)
         joined = Proposal(

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo test lint manual benchmarks
+
+demo: .venv/installed  ## Run the survival study, into results/survival
+	$(BIN)/misspec run survival
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 -m "not manual"
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+manual: .venv/installed-dev  ## Run the examples in the README, the docs and the notebooks
+	$(BIN)/pytest -q -n 2 -m manual
+
+benchmarks: .venv/installed-dev  ## Every figure in docs/benchmarks.md. It takes about 40 minutes on two cores.
+	for name in per_fit accuracy end_to_end sampler_cases kills; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null || { \
+	  echo "misspec needs Python 3.12 or newer, and '$(PYTHON)' is older or missing. Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; \
+	  exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@ .venv/installed

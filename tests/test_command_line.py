@@ -1,0 +1,155 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import misspec
+from misspec.cli import main
+
+PACKAGE = Path(misspec.__file__).parent
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_survival_study_gives_its_files_and_four_verdicts(capsys):
+    assert (
+        main(
+            [
+                "run",
+                "survival",
+                "--replicates",
+                "60",
+                "--seed",
+                "1",
+                "--set",
+                "n=200",
+                "--set",
+                "shapes=0.5,1,2",
+                "--workers",
+                "1",
+                "--out",
+                "out",
+            ]
+        )
+        == 0
+    )
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "Claim 1, that a wrong likelihood biases the estimates, holds" in printed
+    assert all(f"Claim {number}," in printed for number in (2, 3, 4))
+    estimates, table = pd.read_parquet("out/estimates.parquet"), pd.read_csv("out/performance.csv")
+    assert set(estimates["status"]) == {"ok"}
+    rates = (
+        estimates.query("estimand == 'rate' and law == 'weibull' and censoring == 'none'")
+        .groupby("shape")["truth"]
+        .first()
+    )
+    assert rates.tolist() == pytest.approx([0.5, 1, 1.1284], abs=1e-4)
+    bias = table.query("estimand == 'rate' and measure == 'bias'")
+    assert (
+        bias["value"].abs() < 4 * bias["mcse"] + 0.015
+    ).all()  # the posterior mean's own bias is of order 1 / n
+    assert {"curves.png", "posteriors.png", "mixing.png", "trace.png"} <= {
+        path.name for path in Path("out/figures").iterdir()
+    }
+
+
+def test_a_users_file_runs_and_may_import_its_neighbours():
+    Path("my_generators.py").write_text(
+        "def generate(rng):\n    return {'y': rng.normal(size=9)}, {'mu': 0}\n"
+    )
+    Path("mine.py").write_text(
+        "import misspec\nfrom my_generators import generate\nstudy = misspec.Study(generate, {'range': lambda y: {'mu': (y.mean(), y.min(), y.max())}})\n"
+    )
+    assert main(["run", "mine.py", "--replicates", "30"]) == 0
+    assert len(pd.read_parquet("results/mine/estimates.parquet")) == 30
+    assert Path("results/mine/report.html").exists()
+
+
+def test_fit_writes_its_summary_and_curve_draws():
+    assert (
+        main(
+            [
+                "fit",
+                "lung",
+                "--time",
+                "time",
+                "--event",
+                "status",
+                "--family",
+                "weibull",
+                "--times",
+                "365",
+                "--horizon",
+                "730",
+                "--draws",
+                "10",
+                "--out",
+                "out",
+            ]
+        )
+        == 0
+    )
+    medians = pd.read_csv("out/summary.csv").set_index("quantity")["median"]
+    assert medians[["survival", "median", "rmst"]].tolist() == pytest.approx([0.433, 316.3, 354.4], rel=0.015)
+    assert len(pd.read_csv("out/curve_draws.csv")) == 1010
+
+
+def test_correct_writes_the_fixed_columns():
+    Path("hits.tsv").write_text("SNP\tBETA\tSE\nrs1\t0.6\t0.1\nrs2\t0.1\t0.1\n")
+    assert main(["correct", "hits.tsv", "--alpha", "5e-8", "--out", "out"]) == 0
+    table = pd.read_csv("out/corrected.csv")
+    assert table["SNP"].tolist() == ["rs1"]
+    assert {
+        "conditional_mean",
+        "conditional_mode",
+        "conditional_lower",
+        "conditional_upper",
+        "bayes_mean",
+        "prob_nonnull",
+    } <= set(table)
+    assert main(["correct", "out/corrected.csv", "--alpha", "5e-8", "--out", "out"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--help", "usage"),
+        ("run nothing", "neither a file nor a built-in study (survival, winners-curse)"),
+        ("run broken.py", "SyntaxError"),
+        ("run survival --replicates 0", "whole number"),
+        ("fit missing.csv --time t --event e", "no file missing.csv"),
+        ("fit lung --time days --event status", "no column 'days'"),
+        ("fit lung --time time --event status --family webull", "Choose from: exponential, weibull"),
+        ("stress lung --time time --event ph.ecog", "--event-value"),
+        ("correct --estimate 1 --se 0.1 --alpha 5", "alpha must lie"),
+        ("correct --estimate 1 --se 0.1 --alpha 0.05", "Wrote"),
+    ],
+)
+def test_help_refusals_and_correct_need_neither_pymc_nor_jax(arguments, message):
+    Path("broken.py").write_text("import misspec\nstudy = (")
+    script = (
+        "import sys; sys.modules.update(pymc=None, jax=None); from misspec.cli import main; sys.exit(main())"
+    )
+    done = subprocess.run([sys.executable, "-c", script, *arguments.split()], capture_output=True, text=True)
+    assert message in done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    assert (done.returncode == 0) == (message in ("usage", "Wrote"))
+
+
+def test_imports_run_one_way():
+    allowed = {"models": set(), "analysis": set(), "studies": {"models", "analysis"}, "readers": {"analysis"}}
+    for layer, others in allowed.items():
+        for path in (PACKAGE / layer).rglob("*.py"):
+            modules = [
+                node.module
+                for node in ast.walk(ast.parse(path.read_text()))
+                if isinstance(node, ast.ImportFrom)
+            ]
+            used = {module.split(".")[1] for module in modules if module.startswith("misspec.")}
+            assert used <= {layer, "errors", "progress", *others}, path
