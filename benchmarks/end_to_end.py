@@ -56,7 +56,10 @@ def inside(setup, statement, **options):
     """Seconds for one statement, and the process's peak GB."""
     _, memory, output = timed(
         "-c",
-        f"import time\n{setup}\nstarted = time.perf_counter()\n{statement}\nprint(time.perf_counter() - started)",
+        (
+            f"import time\n{setup}\nstarted = time.perf_counter()\n{statement}\n"
+            "print(time.perf_counter() - started)"
+        ),
         **options,
     )
     return float(output.split()[-1]), memory
@@ -101,7 +104,11 @@ def winners_curse():
         "study.run(100_000, workers=1)",
         cores=ONE_CORE,
     )[0]
-    setup = "import pymc as pm, misspec\nfit = lambda: pm.sample(model=misspec.models.conditional(0.25, 0.1), chains=2, cores=1, progressbar=False)\nfit()"
+    setup = (
+        "import pymc as pm, misspec\n"
+        "fit = lambda: pm.sample(model=misspec.models.conditional(0.25, 0.1), chains=2, cores=1, "
+        "progressbar=False)\nfit()"
+    )
     theirs = inside(setup, "for _ in range(20): fit()", cores=ONE_CORE)[0]
     return f"100,000 replicates of four methods {ours:.1f} s; 20 pm.sample calls {theirs:.1f} s"
 
@@ -111,9 +118,15 @@ def survival():
 
 
 def fit():
-    sample = "import numpy as np, pymc as pm, workloads as w; pm.sample(model=w.small(**w.small_data(np.random.default_rng(0), 686)[0]))"
+    sample = (
+        "import numpy as np, pymc as pm, workloads as w; "
+        "pm.sample(model=w.small(**w.small_data(np.random.default_rng(0), 686)[0]))"
+    )
     theirs = sum(timed("-c", sample, cache=scratch())[0] for _ in range(2))
-    return f"seven families with the report, cold: {command('fit', *trial(), cache=scratch())[0]:.1f} s; two cold pm.sample calls {theirs:.1f} s"
+    return (
+        f"seven families with the report, cold: {command('fit', *trial(), cache=scratch())[0]:.1f} s; two "
+        f"cold pm.sample calls {theirs:.1f} s"
+    )
 
 
 def large_fit():
@@ -140,11 +153,17 @@ def large_fit():
 
 
 def stress():
-    return f"200 replicates of 8 truths and 9 methods, cold: {command('stress', *trial(), cache=scratch())[0]:.0f} s"
+    return (
+        "200 replicates of 8 truths and 9 methods, cold: "
+        f"{command('stress', *trial(), cache=scratch())[0]:.0f} s"
+    )
 
 
 def correct_rows():
-    setup = "import numpy as np, pandas as pd; from misspec import correct; rng = np.random.default_rng(0); z = 5.46 + rng.exponential(2, 50_000)"
+    setup = (
+        "import numpy as np, pandas as pd; from misspec import correct; rng = np.random.default_rng(0); z = "
+        "5.46 + rng.exponential(2, 50_000)"
+    )
     hits = inside(setup, "correct(pd.DataFrame({'beta': z, 'se': 1.0}), 5e-8)", cores=ONE_CORE)[0]
     return f"{hits / 50_000 * 1e6:.0f} microseconds for each of 50,000 significant rows, with every column"
 
@@ -157,8 +176,10 @@ rng, n = np.random.default_rng(0), int(sys.argv[2])
 se = rng.uniform(0.01, 0.03, n)
 beta = rng.normal(rng.normal(0, 0.06, n) * (rng.random(n) < 0.01), se)
 columns = {"chromosome": rng.integers(1, 23, n), "base_pair_location": rng.integers(10**8, size=n)}
-columns |= {name: pa.array(list("ACGT")).take(rng.integers(4, size=n)) for name in ("effect_allele", "other_allele")}
-columns |= {"beta": beta.round(6), "standard_error": se.round(6), "effect_allele_frequency": rng.random(n).round(4)}
+for name in ("effect_allele", "other_allele"):
+    columns[name] = pa.array(list("ACGT")).take(rng.integers(4, size=n))
+columns |= {"beta": beta.round(6), "standard_error": se.round(6)}
+columns |= {"effect_allele_frequency": rng.random(n).round(4)}
 columns |= {"p_value": (2 * ndtr(-abs(beta) / se)).astype("float32")}
 csv.write_csv(pa.table(columns), sys.argv[1], csv.WriteOptions(delimiter="\\t", quoting_style="none"))
 """
@@ -170,7 +191,8 @@ csv.write_csv(pa.table(columns), sys.argv[1], csv.WriteOptions(delimiter="\\t", 
         )[0]
         seconds, memory, _ = command("correct", path, "--alpha", "5e-8")
         found.append(
-            f"{rows:,} rows {seconds:.1f} s and {memory:.1f} GB, where pyarrow.csv reads them in {plain:.1f} s"
+            f"{rows:,} rows {seconds:.1f} s and {memory:.1f} GB, where pyarrow.csv reads them in {plain:.1f} "
+            "s"
         )
     return "; ".join(found)
 
@@ -194,7 +216,10 @@ def million_fits():
 
 def report():
     setup = SMALL.replace("w.small})", "w.small}, {'n': [20]})") + "result = study.run(100_000)"
-    return f"the report on 100,000 replicates: {inside(setup, f'result.report({str(scratch() / "report.html")!r})')[0]:.1f} s"
+    return (
+        "the report on 100,000 replicates: "
+        f"{inside(setup, f'result.report({str(scratch() / "report.html")!r})')[0]:.1f} s"
+    )
 
 
 def calibration():
@@ -205,7 +230,8 @@ def normal(y):
         pm.Normal("obs", pm.Normal("mu", 0, 5), pm.LogNormal("sigma"), observed=y)
     return model
 y = np.random.default_rng(0).normal(size=50)
-theirs = lambda n: simuk.SBC(normal(y), num_simulations=n, sample_kwargs={"chains": 2, "cores": 1, "progressbar": False}).run_simulations()
+options = {"chains": 2, "cores": 1, "progressbar": False}
+theirs = lambda n: simuk.SBC(normal(y), num_simulations=n, sample_kwargs=options).run_simulations()
 """
     ours = (
         inside(
@@ -214,7 +240,10 @@ theirs = lambda n: simuk.SBC(normal(y), num_simulations=n, sample_kwargs={"chain
         / 1000
     )
     theirs = inside(setup + "theirs(1)", "theirs(8)", cores=ONE_CORE)[0] / 8
-    return f"{1000 * ours:.1f} ms a simulation, compilation included; simuk {1000 * theirs:,.0f} ms, or {theirs / ours:,.0f} times as long"
+    return (
+        f"{1000 * ours:.1f} ms a simulation, compilation included; simuk {1000 * theirs:,.0f} ms, or "
+        f"{theirs / ours:,.0f} times as long"
+    )
 
 
 BENCHMARKS = (

@@ -2,7 +2,8 @@
 
     python benchmarks/flexsurv_agreement.py FOLDER
 
-The folder has `survival/`, with the data sets and `flexsurv_fits.csv`. They are GPL, and not part of this project.
+The folder has `survival/`, with the data sets and `flexsurv_fits.csv`. They are GPL, and not part of this
+project.
 """
 
 import sys
@@ -83,7 +84,9 @@ def gaps(read, dataset, covariates):
 
 
 def channing_gengamma(read, chains=200, steps=700):
-    """Our gaps from flexsurv beside those of the same posterior written in SciPy and sampled by differential evolution."""
+    """Our gaps from flexsurv beside those of the same posterior written in SciPy and sampled by differential
+    evolution.
+    """
     fit = misspec.fit(read("survival/channing.csv"), family="gengamma", progress=False, **COLUMNS["channing"])
     data, rows = fit.data, their_fits(read, "channing", "none")["gengamma"]
     deaths = np.log(data.time[data.event > 0])
@@ -105,7 +108,7 @@ def channing_gengamma(read, chains=200, steps=700):
         return dying.sum(axis=1) + np.log(survival(ages, mu, log_sigma, q)) @ counts + prior.sum(axis=1)
 
     rng, mle = np.random.default_rng(0), rows[rows["quantity"] == "mle"]["value"].to_numpy()
-    points = [mle[0], np.log(mle[1]), mle[2]] + rng.normal(0, [0.003, 0.03, 0.03], (chains, 3))
+    points = np.array([mle[0], np.log(mle[1]), mle[2]]) + rng.normal(0, [0.003, 0.03, 0.03], (chains, 3))
     current, kept = log_density(points), []
     for _ in range(steps):
         proposal = points + rng.uniform(0.2, 1, (chains, 1)) * (

@@ -2,8 +2,8 @@
 
     python benchmarks/per_fit.py [WORKLOAD ...]
 
-Ours is the wall time of a long `Study.run` less that of a short one, so it includes generating the data, every
-guard, the summaries and the table. A peer's time is scaled to an ESS of 1,000.
+Ours is the wall time of a long `Study.run` less that of a short one, so it includes generating the data,
+every guard, the summaries and the table. A peer's time is scaled to an ESS of 1,000.
 """
 
 import os

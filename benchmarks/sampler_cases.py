@@ -395,7 +395,8 @@ def main(datasets=200, *names):
     print(table.to_string(index=False))
     ok, wrong = table["ok"].sum(), table["wrong"].sum()
     print(
-        f"Wrong: {wrong} of {ok} ok fits ({wrong / max(ok, 1):.2%}), in {time.perf_counter() - started:.0f} s."
+        f"Wrong: {wrong} of {ok} ok fits ({wrong / max(ok, 1):.2%}), in {time.perf_counter() - started:.0f} "
+        "s."
     )
 
 

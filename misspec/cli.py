@@ -72,7 +72,10 @@ def _add_survival_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--family",
         metavar="F,G",
-        help="exponential, weibull, gamma, lognormal, loglogistic, gompertz, gengamma (default: those seven), piecewise, weibull-mixture, or any with -cure",
+        help=(
+            "exponential, weibull, gamma, lognormal, loglogistic, gompertz, gengamma (default: those "
+            "seven), piecewise, weibull-mixture, or any with -cure"
+        ),
     )
     add(
         "--prior",

@@ -64,7 +64,8 @@ def test_a_users_file_runs_and_may_import_its_neighbours():
         "def generate(rng):\n    return {'y': rng.normal(size=9)}, {'mu': 0}\n"
     )
     Path("mine.py").write_text(
-        "import misspec\nfrom my_generators import generate\nstudy = misspec.Study(generate, {'range': lambda y: {'mu': (y.mean(), y.min(), y.max())}})\n"
+        "import misspec\nfrom my_generators import generate\n"
+        "study = misspec.Study(generate, {'range': lambda y: {'mu': (y.mean(), y.min(), y.max())}})\n"
     )
     assert main(["run", "mine.py", "--replicates", "30"]) == 0
     assert len(pd.read_parquet("results/mine/estimates.parquet")) == 30

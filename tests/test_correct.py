@@ -70,13 +70,29 @@ def test_a_ratio_is_corrected_on_the_log_scale():
 
 OR = np.exp(0.6)
 LAYOUTS = {
-    "GWAS-SSF": "chromosome\tbase_pair_location\tbeta\tstandard_error\tp_value\trsid\n1\t5\t0.6\t0.1\t0\t#NA\n1\t6\t#NA\t#NA\t#NA\trs2\n",
-    "GWAS-SSF ratio": f"chromosome\tbase_pair_location\thazard_ratio\tstandard_error\tneg_log_10_p_value\tci_lower\tci_upper\n1\t5\t{OR}\t#NA\t8.7\t{np.exp(0.6 - 0.1959964)}\t{np.exp(0.6 + 0.1959964)}\n",
-    "PLINK 2": "#CHROM\tPOS\tID\tTEST\tBETA\tSE\tP\n1\t5\trs1\tADD\t0.6\t0.1\t2e-9\n1\t5\trs1\tAGE\t9\t0.1\t0\n",
+    "GWAS-SSF": (
+        "chromosome\tbase_pair_location\tbeta\tstandard_error\tp_value\trsid\n1\t5\t0.6\t0.1\t0\t#NA\n"
+        "1\t6\t#NA\t#NA\t#NA\trs2\n"
+    ),
+    "GWAS-SSF ratio": (
+        "chromosome\tbase_pair_location\thazard_ratio\tstandard_error\tneg_log_10_p_value\tci_lower\t"
+        f"ci_upper\n1\t5\t{OR}\t#NA\t8.7\t{np.exp(0.6 - 0.1959964)}\t{np.exp(0.6 + 0.1959964)}\n"
+    ),
+    "PLINK 2": (
+        "#CHROM\tPOS\tID\tTEST\tBETA\tSE\tP\n1\t5\trs1\tADD\t0.6\t0.1\t2e-9\n1\t5\trs1\tAGE\t9\t0.1\t0\n"
+    ),
     "PLINK 2 logistic": f"#CHROM\tID\tTEST\tOR\tLOG(OR)_SE\tNEG_LOG10_P\n1\trs1\tADD\t{OR}\t0.1\t8.7\n",
-    "PLINK 1.9": f" CHR    SNP   A1       OR     SE      P \n   1    rs1    A   {OR}    0.1   2e-9 \n  22  rs200    T       NA     NA     NA \n",
-    "REGENIE": "CHROM ID TEST BETA SE LOG10P EXTRA\n1 rs1 ADD 0.6 0.1 8.7 NA\n1 rs2 ADD 5 0.1 NA TEST_FAIL\n1 rs3 ADD NA NA NA NA\n",
-    "SAIGE": "CHR\tMarkerID\tBETA\tSE\tTstat\tp.value\n1\trs1\t0.6\t0.1\t60\t2e-9\n1\trs2\t0.01\t0.1\t99\t0.9\n",
+    "PLINK 1.9": (
+        f" CHR    SNP   A1       OR     SE      P \n   1    rs1    A   {OR}    0.1   2e-9 \n"
+        "  22  rs200    T       NA     NA     NA \n"
+    ),
+    "REGENIE": (
+        "CHROM ID TEST BETA SE LOG10P EXTRA\n1 rs1 ADD 0.6 0.1 8.7 NA\n1 rs2 ADD 5 0.1 NA TEST_FAIL\n"
+        "1 rs3 ADD NA NA NA NA\n"
+    ),
+    "SAIGE": (
+        "CHR\tMarkerID\tBETA\tSE\tTstat\tp.value\n1\trs1\t0.6\t0.1\t60\t2e-9\n1\trs2\t0.01\t0.1\t99\t0.9\n"
+    ),
     "METAL": "MarkerName\tAllele1\tEffect\tStdErr\tlog(P)\tDirection\nrs1\ta\t0.6\t0.1\t-8.7\t++-\n",
     "BOLT-LMM": "SNP\tCHR\tBETA\tSE\tP_BOLT_LMM_INF\nrs1\t1\t0.6\t0.1\t2.0E-09\n",
     "p-value alone": f"study,estimate,p\nA,0.6,{2 * stats.norm.sf(6)}\n",

@@ -207,7 +207,7 @@ def test_a_family_that_cannot_be_fitted_is_labelled_and_does_not_stop_the_rest()
 
 
 def test_discounting_days_as_years_is_refused():
-    with pytest.raises(InputError, match="--year 365.25"):
+    with pytest.raises(InputError, match=r"--year 365.25"):
         misspec.fit(misspec.example(), "time", "status", discount=0.035)
 
 

@@ -78,7 +78,8 @@ def test_a_stored_result_is_scored_and_reported_without_the_code(tmp_path):
 
 def test_a_result_stored_in_format_1_still_opens():
     result = misspec.load(Path(__file__).parent / "stored" / "format-1")
-    expected = pd.read_csv(Path(__file__).parent / "stored" / "format-1-estimates.csv", keep_default_na=False)
+    text = dict.fromkeys(["reason", "gaps"], str)
+    expected = pd.read_csv(Path(__file__).parent / "stored" / "format-1-estimates.csv", converters=text)
     pd.testing.assert_frame_equal(result.estimates[expected.columns], expected, check_dtype=False)
 
 
@@ -134,7 +135,7 @@ def test_a_full_disk_gives_a_clear_message_and_the_run_resumes(tmp_path, monkeyp
 
     with monkeypatch.context() as patched:
         patched.setattr(os, "fsync", fills_up)
-        with pytest.raises(RunError, match="No space left.*resume"):
+        with pytest.raises(RunError, match=r"No space left.*resume"):
             run(make_study(), out=tmp_path)
     assert_same(run(make_study(), out=tmp_path), unbroken)
 

@@ -205,7 +205,7 @@ def test_a_study_that_is_plainly_wrong_is_refused(generate, method, options, mes
 
 
 def test_a_request_too_large_for_memory_is_refused_with_its_size():
-    with pytest.raises(InputError, match="1,000,000,000,000 rows.*GB"):
+    with pytest.raises(InputError, match=r"1,000,000,000,000 rows.*GB"):
         Study(normal_sample, {"t": t_interval}).run(10**12)
 
 

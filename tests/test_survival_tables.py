@@ -154,7 +154,7 @@ def test_an_unclear_coding_must_be_stated(column, codes, read):
 
 def test_an_adam_table_with_several_endpoints_asks_which(read):
     text = "PARAMCD,AVAL,CNSR\nOS,5,0\nPFS,3,0\nOS,6,1\n"
-    with pytest.raises(InputError, match="OS, PFS.*--endpoint"):
+    with pytest.raises(InputError, match=r"OS, PFS.*--endpoint"):
         read(text, "AVAL", "CNSR")
     assert read(text, "AVAL", "CNSR", endpoint="os").arguments["event"].tolist() == [1, 0]
 

@@ -17,7 +17,9 @@ def quick_loo(log_likelihood: np.ndarray) -> np.ndarray:
 
 
 def stacking_weights(loo: np.ndarray) -> np.ndarray:
-    """The mixture of models with the best leave-one-out log score (Yao et al. 2018), from loo[model, observation]."""
+    """The mixture of models with the best leave-one-out log score (Yao et al. 2018), from loo[model,
+    observation].
+    """
     density, count = np.exp(loo - loo.max(axis=0)), len(loo)
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:

@@ -1,5 +1,6 @@
 """Summaries and HPD sets of weighted draws."""
 
+import itertools
 from functools import cache
 
 import numpy as np
@@ -121,7 +122,7 @@ class WeightedDraws:
         if kind == "hpd":
             spacings = np.diff(screen, axis=1)
             irregular = (spacings == 0).any(axis=1) | (_valley_depth(spacings) > 2.5).any(axis=1)
-            for row in np.flatnonzero(irregular & np.isfinite(mean)):
+            for row in np.flatnonzero(irregular & np.isfinite(mean)).tolist():
                 if self.whole_numbers:
                     sets.put(row, _likeliest_integers(values[row], weights[row], level))
                 elif region := _irregular_set(values[row], weights[row], level):
@@ -186,7 +187,7 @@ def _shortest_cover(edges: np.ndarray, valleys: list[int], cells: int) -> list[t
     taken = np.zeros(len(spacings), bool)
     taken[np.argsort(spacings, kind="stable")[:cells]] = True
     pieces = []
-    for first, last in zip(bounds, bounds[1:], strict=False):
+    for first, last in itertools.pairwise(bounds):
         if count := int(taken[first:last].sum()):
             start = first + int(np.argmin(edges[first + count : last + 1] - edges[first : last + 1 - count]))
             pieces.append((edges[start], edges[start + count]))

@@ -39,7 +39,9 @@ class EffectPrior:
 
     @classmethod
     def default(cls) -> "EffectPrior":
-        """Half null. Real effects are a few standard errors, with tails heavy enough to leave a large z alone."""
+        """Half null. Real effects are a few standard errors, with tails heavy enough to leave a large z
+        alone.
+        """
         return cls((0.25, 0.18, 0.05, 0.02), (2.5, 7.0, 30.0, 200.0), relative=True)
 
     @property
@@ -59,7 +61,10 @@ class EffectPrior:
 
     @classmethod
     def learn(cls, estimate: np.ndarray, se: np.ndarray) -> "EffectPrior":
-        """Maximum likelihood over a ladder of slabs (Stephens 2017). It needs all the tests, not only hits."""
+        """Maximum likelihood over a ladder of slabs (Stephens 2017).
+
+        It needs all the tests, not only hits.
+        """
         z, se, counts = _binned(estimate, se)
         order = np.argsort(se)
         narrowest = se[order][np.searchsorted(np.cumsum(counts[order]), 0.1 * counts.sum())] / 2
@@ -77,7 +82,7 @@ class EffectPrior:
 
 
 def _binned(estimate: np.ndarray, se: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """|z|, the SE and the count in each occupied cell of a fine grid, so that ten million rows fit quickly."""
+    """|z|, the SE and the count in each occupied cell of a fine grid, so that a long scan fits quickly."""
     z_step, se_step, span = 0.005, 0.03, 2**13
     keys = []
     for first in range(0, len(se), 2**18):

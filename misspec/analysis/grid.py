@@ -102,7 +102,7 @@ class GridPosterior:
     @property
     @np.errstate(all="ignore")
     def mode(self) -> np.ndarray:
-        """Zero if it has at least half the mass, and otherwise the peak of a parabola through the top nodes."""
+        """Zero if it has half the mass, and otherwise the peak of a parabola through the top nodes."""
         top = np.clip(self._log_density.argmax(axis=1), 1, self._nodes.shape[1] - 2)[:, None] + np.arange(
             -1, 2
         )
@@ -113,7 +113,7 @@ class GridPosterior:
 
     @np.errstate(all="ignore")
     def _densest(self, share: np.ndarray) -> np.ndarray:
-        """pieces[row, piece, end]: where the continuous part is above the height that encloses `share` of it."""
+        """pieces[row, piece, end]: the densest region that holds `share` of the continuous part."""
         nodes, log_density, count = self._nodes, self._log_density, len(self._rows)
         # For a normal density this is the height itself, and Newton's method corrects it for any other.
         height = -(ndtri((1 + np.clip(share, 1e-9, 1 - 1e-6)) / 2) ** 2) / 2
@@ -156,7 +156,7 @@ class GridPosterior:
         return self.hpd(level)[row]
 
     def _shortest(self, level: float, hpd: Sets) -> Sets:
-        """The shortest single interval: one that takes in the point mass, unless one without it is shorter."""
+        """The shortest single interval: with the point mass, unless one without it is shorter."""
         share = np.maximum(level - self.atom, 0) / np.maximum(1 - self.atom, 1e-300)
         densest, at_zero = Sets.union(self._densest(share)), self._slab_below_zero
         above, below = densest.lower > 0, densest.upper < 0

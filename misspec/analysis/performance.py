@@ -181,7 +181,9 @@ def mean_by(table: pd.DataFrame, keys: Sequence[str], column: str) -> pd.DataFra
 
 
 def nonnull_calibration(estimates: pd.DataFrame, scenario_names: Sequence[str]) -> pd.DataFrame:
-    """In each fifth of the stated P(non-null): its mean (`stated`), and the share of effects that are not zero."""
+    """In each fifth of the stated P(non-null): its mean (`stated`), and the share of effects that are not
+    zero.
+    """
     rows = estimates[estimates["prob_nonnull"].notna()].sort_values("prob_nonnull", kind="stable")
     fifths = (
         np.minimum(rows["prob_nonnull"] * 5, 4)

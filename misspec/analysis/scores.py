@@ -63,7 +63,9 @@ class Scores:
 
     @cached_property
     def main_estimands(self) -> list[str]:
-        """The estimands in order of interest: those that most methods share, and whole numbers before elements."""
+        """The estimands in order of interest: those that most methods share, and whole numbers before
+        elements.
+        """
         sharers = self.estimates.groupby("estimand", sort=False)["method"].nunique()
         return sorted(self.estimands, key=lambda name: (-sharers[name], "[" in name))
 

@@ -45,7 +45,10 @@ def _method_findings(result: Scores) -> Iterator[str]:
         sizes = (bias["value"].abs() / spread["value"])[bias["value"].abs() > _CLEAR * bias["mcse"]].dropna()
         if len(sizes):
             row = bias.loc[sizes.idxmax()]
-            text += f" Its bias is largest for {_where(result, row)}: {with_error(row['value'], row['mcse'])}, or {sizes.max():.2f} empirical SEs."
+            text += (
+                f" Its bias is largest for {_where(result, row)}: {with_error(row['value'], row['mcse'])}, "
+                f"or {sizes.max():.2f} empirical SEs."
+            )
         else:
             text += " It shows no bias beyond Monte Carlo error."
         yield text
@@ -81,12 +84,19 @@ def _design(result: Scores, record: Mapping[str, Any], rules: Sequence[str]) -> 
     facts = {
         "Aims": record["aims"]
         or f"To compare how well each method estimates {listing(result.estimands, 6)}.",
-        "Data": f"{record['generator'].rstrip('.')}. {len(result.scenarios)} scenario(s), with up to {result.estimates['replicate'].max() + 1:,} replicates each.",
+        "Data": (
+            f"{record['generator'].rstrip('.')}. {len(result.scenarios)} scenario(s), with up to "
+            f"{result.estimates['replicate'].max() + 1:,} replicates each."
+        ),
         "Scenarios": "; ".join(levels),
         "Estimands": listing(result.estimands, 40),
-        "Measures": f"The posterior mean and the {100 * result.level:g}% {record['interval'].replace('hpd', 'HPD')} set are scored against the truth. "
-        f"A set rejects when it excludes the null value ({nulls + '; otherwise 0' if record['nulls'] else '0'}). "
-        "Unreliable, failed and dropped fits are counted, and left out of every measure.",
+        "Measures": (
+            f"The posterior mean and the {100 * result.level:g}% {record['interval'].replace('hpd', 'HPD')} "
+            "set are scored against the truth. "
+            "A set rejects when it excludes the null value "
+            f"({nulls + '; otherwise 0' if record['nulls'] else '0'}). "
+            "Unreliable, failed and dropped fits are counted, and left out of every measure."
+        ),
         "Decisions": "; ".join(rules),
     }
     methods = pd.DataFrame(record["methods"].items(), columns=["method", "description"])
@@ -167,7 +177,10 @@ def _worst_replicate(result: Scores, replay: Callable[..., Any]) -> tuple[str, l
             )
         )
     return (
-        f"The worst fit, by status and then ESS, is {name} (ESS {number(worst['ess'])}). It was replayed to draw its chains.",
+        (
+            f"The worst fit, by status and then ESS, is {name} (ESS {number(worst['ess'])}). It was replayed "
+            "to draw its chains."
+        ),
         pictures,
     )
 
@@ -195,7 +208,10 @@ def _diagnostics(result: Scores, replay: Callable[..., Any] | None) -> Section:
         else ("The study's code is not loaded, so no replicate is replayed.", [])
     )
     if np.isfinite(fits["ess"]).any():
-        caption = "Range, quartiles and median over all fits. R-hat applies only where chains were run, and a closed form has no ESS."
+        caption = (
+            "Range, quartiles and median over all fits. R-hat applies only where chains were run, and a "
+            "closed form has no ESS."
+        )
         pictures.insert(0, Picture("diagnostics", caption, plot("diagnostics", result)))
     return Section("Diagnostics", text=[text] * bool(text), tables=tables, pictures=pictures)
 

@@ -28,7 +28,8 @@ class Curves:
         self.family = get_family(family)
         if parameters.keys() != set(self.family.parameters):
             raise InputError(
-                f"The {self.family.name} family takes {listing(self.family.parameters)}, not {listing(parameters)}."
+                f"The {self.family.name} family takes {listing(self.family.parameters)}, not "
+                f"{listing(parameters)}."
             )
         arrays = np.broadcast_arrays(*(np.asarray(value, dtype=float) for value in parameters.values()))
         self.parameters, self.shape = dict(zip(parameters, arrays, strict=True)), arrays[0].shape

@@ -167,7 +167,9 @@ LOGLOGISTIC = Family(
 
 
 def _gompertz_rate_prior(s: DataScale) -> Tensor:
-    """Centred so that, whatever the shape, the cumulative hazard at a typical time is near the exponential model's."""
+    """Centred so that, whatever the shape, the cumulative hazard at a typical time is near the exponential
+    model's.
+    """
     return pm.LogNormal.dist(-s.log_mean - pt.log(special.exprel(s["shape"] * pt.exp(s.log_typical))), 3)
 
 
@@ -180,7 +182,9 @@ GOMPERTZ = Family(
         "rate": _gompertz_rate_prior,
     },
     location="rate",
-    extrapolation="Its hazard changes exponentially. If it falls, survival levels off and the mean is infinite.",
+    extrapolation=(
+        "Its hazard changes exponentially. If it falls, survival levels off and the mean is infinite."
+    ),
 )
 
 GENGAMMA = Family(

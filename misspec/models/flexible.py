@@ -1,5 +1,6 @@
 """For when no family is right: a piecewise-constant hazard, a mixture, and a cure fraction."""
 
+import itertools
 from collections.abc import Callable
 from functools import cache
 
@@ -41,7 +42,7 @@ def piecewise(pieces: int = 10, step_sd: float = 0.7) -> Family:
 
     priors: dict[str, Prior] = {knot: knot_at(k / pieces) for k, knot in enumerate(knots, 1)}
     priors[rates[0]] = lambda s: pm.LogNormal.dist(s.log_rate, 3)
-    priors |= {rate: near(previous) for previous, rate in zip(rates, rates[1:], strict=False)}
+    priors |= {rate: near(previous) for previous, rate in itertools.pairwise(rates)}
     return Family(
         "piecewise",
         log_survival,
@@ -101,7 +102,9 @@ def cure(family: "str | Family") -> Family:
         priors={**base.priors, "cured": lambda s: pm.Beta.dist(1, 1)},
         location=base.location,
         log_link=base.log_link,
-        extrapolation="Survival levels off at the cured share, with no background mortality, so the mean is infinite.",
+        extrapolation=(
+            "Survival levels off at the cured share, with no background mortality, so the mean is infinite."
+        ),
     )
 
 
@@ -115,4 +118,4 @@ def get_family(family: "str | Family") -> Family:
     if str(family).endswith("-cure"):
         return cure(family.removesuffix("-cure"))
     check_choice("family", family, [*FAMILIES, *FLEXIBLE])
-    return FAMILIES[family] if family in FAMILIES else FLEXIBLE[family]()  # type: ignore[operator]
+    return FAMILIES[family] if family in FAMILIES else FLEXIBLE[family]()

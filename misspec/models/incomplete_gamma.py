@@ -1,10 +1,11 @@
-"""The log-gamma law, whose tail is the incomplete gamma function, for the gamma and generalised gamma families.
+"""The log-gamma law, whose tail is the incomplete gamma function, for the gamma and generalised gamma
+families.
 
 PyTensor's own incomplete gamma function underflows, is slow under JAX, and has a gradient that JAX cannot
 lower. Here it is plain arithmetic of fixed length, which vectorises. `xp` is the back end's functions.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from math import factorial, lgamma
 from types import ModuleType, SimpleNamespace
@@ -119,7 +120,7 @@ def _log_survival(w: Tensor, q: Tensor, xp: Any) -> Tensor:
 
 
 @cache
-def _in_jax() -> Callable[[Any, Any], Any]:
+def _in_jax() -> Any:
     jax = jax_with_cache()
     names = ("where", "minimum", "maximum", "exp", "log", "sqrt")
     xp = SimpleNamespace(

@@ -33,7 +33,8 @@ def conditional(estimate: Any, se: Any, alpha: float = 0.05, sides: int = 2) -> 
     if sides == 1 and not isinstance(z, pt.TensorVariable) and z <= -ndtri(alpha):
         raise InputError("With one-sided selection, the posterior is improper at or below the threshold.")
     with pm.Model() as model:
-        # Measured from the estimate in standard errors, so that a sampler starts in the right place and scale.
+        # Measured from the estimate in standard errors, so that a sampler starts in the right place and
+        # scale.
         m = z + pm.Flat("shift")
         pm.Deterministic("mu", m * se)
         pm.Potential("estimate", _log_likelihood(z, m, alpha, sides))
@@ -47,7 +48,8 @@ def _with_spike(
 
     Under the null, the unused slab value gets a pseudo-prior close to its posterior under the alternative
     (Carlin and Chib 1995). Any choice is exact, and this one lets the indicator be summed out of a density
-    with one mode. A uniform variable then draws the indicator back, so `mu` is exactly 0 in its share of draws.
+    with one mode. A uniform variable then draws the indicator back, so `mu` is exactly 0 in its share of
+    draws.
     """
     check_probability("xi", xi)
     tau = slab_sd / se

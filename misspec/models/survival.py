@@ -31,7 +31,8 @@ def log_likelihood(
     upper: Tensor | None,
 ) -> Tensor:
     """Each subject's term. A censored subject's event lies in (time, upper], and `upper` may be infinite."""
-    # Formulas take logs of times, so 0 and infinity are swapped for a harmless time and their terms set apart.
+    # Formulas take logs of times, so 0 and infinity are swapped for a harmless time and their terms set
+    # apart.
     harmless = (
         time.max() if upper is None else pt.maximum(time.max(), pt.switch(pt.isinf(upper), 0.0, upper).max())
     )
@@ -83,7 +84,7 @@ class SurvivalModel:
     horizon: float | Sequence[float] | None = None
     median: bool = True
     covariates: Sequence[str] | None = None
-    profiles: Mapping[str, Sequence[float]] | None = None
+    profiles: Mapping[Any, Any] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "family", get_family(self.family))
@@ -122,7 +123,7 @@ class SurvivalModel:
         scale = DataScale.of(time, event, entry)
         return scale.evaluated() if _is_concrete(time, event) else scale
 
-    def _declare(self, scale: DataScale, suffix: str) -> dict[str, Tensor]:
+    def _declare(self, scale: DataScale, suffix: str) -> Parameters:
         parameters: dict[str, Tensor] = {}
         for name, default in self.family.priors.items():
             prior = resolve(self.priors.get(name, default), replace(scale, earlier=parameters))

@@ -88,7 +88,8 @@ class Covariates:
             frame[name] = frame[name].cat.remove_unused_categories()
             if (levels := len(frame[name].cat.categories)) > MOST_COEFFICIENTS:
                 raise InputError(
-                    f"Covariate {name!r} has {levels:,} different labels, and the limit is {MOST_COEFFICIENTS}."
+                    f"Covariate {name!r} has {levels:,} different labels, and the limit is "
+                    f"{MOST_COEFFICIENTS}."
                 )
         if constant := [name for name in frame if frame[name].nunique() < 2]:
             raise InputError(
@@ -108,7 +109,8 @@ class Covariates:
         x = matrix.to_numpy(float)[:, 1:]
         if len(names) > MOST_COEFFICIENTS or not np.isfinite(x).all():
             raise InputError(
-                f"The covariates must give finite values and at most {MOST_COEFFICIENTS} coefficients. They give {len(names)}."
+                f"The covariates must give finite values and at most {MOST_COEFFICIENTS} coefficients. They "
+                f"give {len(names)}."
             )
         centred = x - x.mean(axis=0)
         own_share = (
@@ -150,7 +152,10 @@ class Covariates:
         return groups.ngroup().to_numpy(), groups.size().index.to_frame(index=False)
 
     def profiles(self, wanted: Sequence[Mapping[str, Any]] | None = None) -> dict[str, np.ndarray]:
-        """Rows of the design by label: each arm by default. Covariates that are not named take typical values."""
+        """Rows of the design by label: each arm by default.
+
+        Covariates that are not named take typical values.
+        """
         factors = self.factors
         typical = {n: self.frame[n].mode()[0] if n in factors else self.frame[n].mean() for n in self.frame}
         rows = (

@@ -137,14 +137,17 @@ def _find_columns(table: UserTable, stated: Mapping[str, str]) -> dict[str, str]
     if not columns.keys() & {"estimate", "ratio"}:
         if table.find(["zscore", "z"]):
             raise InputError(
-                "The table has z-scores but no effect sizes, which a correction needs. In METAL, use SCHEME STDERR."
+                "The table has z-scores but no effect sizes, which a correction needs. In METAL, use SCHEME "
+                "STDERR."
             )
         raise InputError(
-            f"No column holds the effect. Name it with --estimate, or --ratio for a ratio. The columns are: {listing(table.names, 40)}."
+            "No column holds the effect. Name it with --estimate, or --ratio for a ratio. The columns are: "
+            f"{listing(table.names, 40)}."
         )
     if not (columns.keys() & {"se", "p", "log_p"} or columns.keys() >= {"lower", "upper"}):
         raise InputError(
-            f"No column gives the precision. Name it with --se, --lower and --upper, or --p. The columns are: {listing(table.names, 40)}."
+            "No column gives the precision. Name it with --se, --lower and --upper, or --p. The columns "
+            f"are: {listing(table.names, 40)}."
         )
     if len(columns.keys() & {"replication_estimate", "replication_se"}) == 1:
         raise InputError("A replication needs both --replication-estimate and --replication-se.")
@@ -262,6 +265,7 @@ def _refuse_hidden_ratios(
         off_centre_in_logs = np.abs(np.log(lower * upper) / 2 - np.log(estimate)) / np.log(upper / lower)
         if np.median(off_centre) > max(0.02, 2 * np.median(off_centre_in_logs)):
             raise InputError(
-                f"The limits are symmetric about {column!r} on the log scale, so it looks like a ratio. Name it with "
+                f"The limits are symmetric about {column!r} on the log scale, so it looks like a ratio. Name "
+                "it with "
                 f"--ratio (ratio= in Python). If it is a difference, give its standard error."
             )

@@ -65,11 +65,13 @@ def read_events(column: str, values: pd.Series, event_value: Any) -> tuple[np.nd
         # A code that is absent is a slip, unless the column has one value, as in a trial with no events.
         if (absent := found[0] - set(codes)) and len(shown) > 1:
             raise InputError(
-                f"Column {column!r} has no value {listing(sorted(absent))}. Its values are {listing(shown.values())}."
+                f"Column {column!r} has no value {listing(sorted(absent))}. Its values are "
+                f"{listing(shown.values())}."
             )
     elif (guessed := _meaning(column, set(codes))) is None:
         raise InputError(
-            f"Column {column!r} has the values {listing(shown.values(), 8)}, and it is not clear which means the "
+            f"Column {column!r} has the values {listing(shown.values(), 8)}, and it is not clear which means "
+            "the "
             f"event. Say so with --event-value (event_value= in Python)."
         )
     else:

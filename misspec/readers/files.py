@@ -40,8 +40,8 @@ def _header_row(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tup
         merits.append((3 * known + 4 * fits, words * fits))
     best = max((merit[0] for merit in merits), default=0)
     candidates = [i for i, merit in enumerate(merits) if merit[0] == best]
-    row = max(candidates, key=lambda i: merits[i][1], default=0)
-    return (merits[row] if merits else (0, 0)), row
+    top = max(candidates, key=lambda i: merits[i][1], default=0)
+    return (merits[top] if merits else (0, 0)), top
 
 
 def _open(path: Path) -> Any:
@@ -100,7 +100,8 @@ def read_delimited(
         header.insert(0, "")  # R writes row names without a heading
     elif usual == len(header) - 1 and not header[-1]:
         header.pop()
-    asides, ragged = [], []
+    asides: list[str] = []
+    ragged: list[str] = []
 
     def skip(line: str, fields: int) -> str:
         if line.strip(separator + " \t\x1a"):
@@ -126,8 +127,10 @@ def read_delimited(
     columns = _read_aligned(table[0], len(header), skip) if aligned else table.columns
     if ragged:
         raise InputError(
-            f"{path} has {len(header)} columns, but {len(ragged):,} of its rows do not, such as {min(ragged)[:80]!r}. "
-            f"Give every row a cell for each column, and put quotes around any cell that contains the separator."
+            f"{path} has {len(header)} columns, but {len(ragged):,} of its rows do not, such as "
+            f"{min(ragged)[:80]!r}. "
+            "Give every row a cell for each column, and put quotes around any cell that contains the "
+            "separator."
         )
     notes = (
         [f"{len(asides):,} lines are not rows and were passed over, such as {min(asides)[:60]!r}."]

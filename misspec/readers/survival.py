@@ -37,7 +37,7 @@ class SurvivalData:
             "event": self.event,
             "entry": self.entry,
             "upper": self.upper,
-            "x": self.covariates and self.covariates.x,
+            "x": self.covariates.x if self.covariates else None,
         }
         return {name: value for name, value in given.items() if value is not None}
 
@@ -64,7 +64,8 @@ def _choose_endpoint(table: UserTable, endpoint: str | None, tally: Tally) -> li
     endpoints = list(codes.dropna().unique())
     if endpoint is None and len(endpoints) > 1:
         raise InputError(
-            f"Column 'PARAMCD' has several endpoints: {listing(endpoints)}. Choose one with --endpoint (endpoint= in Python)."
+            f"Column 'PARAMCD' has several endpoints: {listing(endpoints)}. Choose one with --endpoint "
+            "(endpoint= in Python)."
         )
     if endpoint is None:
         return []
@@ -102,7 +103,8 @@ def read_survival(
     """Read a table with a column `event`, or with a column `upper` that closes each subject's interval."""
     if (event is None) == (upper is None):
         raise InputError(
-            "Name the event column with --event or, for interval-censored data, the upper ends with --upper. Not both."
+            "Name the event column with --event or, for interval-censored data, the upper ends with "
+            "--upper. Not both."
         )
     table = read_table(source, [time, event, entry, upper], **file_options)
     if len(table) > MOST_ROWS:
@@ -164,13 +166,8 @@ def read_survival(
     )
     understood, used = tally.summary(), tally.used
     design = Covariates.build(formula, frame[used].reset_index(drop=True)) if columns else None
-    data = SurvivalData(
-        times[used],
-        events[used],
-        *(None if a is None else a[used] for a in (entries, ends)),
-        design,
-        understood,
-    )
+    entries, ends = (None if column is None else column[used] for column in (entries, ends))
+    data = SurvivalData(times[used], events[used], entries, ends, design, understood)
     count = int(data.had_event.sum())
     understood.append(
         f"Time is {time!r}. {coding} There are {count:,} events and {len(data) - count:,} censored."

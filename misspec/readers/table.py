@@ -120,7 +120,8 @@ class UserTable:
             elif could_group(mark) and not usual and not (all_marked and mark == "."):
                 example = text.filter(pc.match_substring(text, mark))[0].as_py()
                 raise InputError(
-                    f"In column {name!r}, {example} may be a fraction or thousands. Give the decimal mark with --decimal '.' or --decimal ','."
+                    f"In column {name!r}, {example} may be a fraction or thousands. Give the decimal mark "
+                    "with --decimal '.' or --decimal ','."
                 )
             else:
                 decimal = mark
@@ -153,7 +154,8 @@ class UserTable:
         numbers, unreadable = self.parse(name)
         if len(unreadable):
             raise InputError(
-                f"Column {self.name(name)!r} must hold numbers, but has {self.text(name, unreadable[:1])[0].as_py()!r} "
+                f"Column {self.name(name)!r} must hold numbers, but has "
+                f"{self.text(name, unreadable[:1])[0].as_py()!r} "
                 f"({name_rows(unreadable)}). Correct it, or leave the cell empty if the value is unknown."
             )
         return numbers

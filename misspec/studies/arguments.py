@@ -32,5 +32,6 @@ class Wants:
         if missing:
             sources = "; ".join(f"{source}: {listing(names, 40)}" for source, names in offered.items())
             raise InputError(
-                f"{who} takes {listing(map(repr, missing))}, which nothing supplies. Valid names are {sources}."
+                f"{who} takes {listing(map(repr, missing))}, which nothing supplies. Valid names are "
+                f"{sources}."
             )

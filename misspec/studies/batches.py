@@ -34,7 +34,10 @@ def copied(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def digest(*parts: Any) -> str:
-    """A short fingerprint of nested data. Single precision hides the last bits, which differ between machines."""
+    """A short fingerprint of nested data.
+
+    Single precision hides the last bits, which differ between machines.
+    """
     hashed = hashlib.sha256()
 
     def add(part: Any) -> None:

@@ -1,4 +1,6 @@
-"""Simulation-based calibration: draw from the prior, simulate, fit, and see whether the truth's rank is uniform."""
+"""Simulation-based calibration: draw from the prior, simulate, fit, and see whether the truth's rank is
+uniform.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -47,7 +49,8 @@ class _FrozenPrior:
             raise InputError(f"Calibration draws from the prior, and that of {listing(flat)} is improper.")
         if simulate is None and (self._model.potentials or not self._model.observed_RVs):
             raise InputError(
-                "A Potential cannot be simulated from. Pass `simulate`, a function of (rng, parameters by name) that returns the data."
+                "A Potential cannot be simulated from. Pass `simulate`, a function of (rng, parameters by "
+                "name) that returns the data."
             )
         if simulate:
             Wants(simulate, skip=1).check(
@@ -63,7 +66,8 @@ class _FrozenPrior:
 
     @cached_property
     def _draw(self) -> tuple[list[str], Any, list[Any]]:
-        model, outputs = self._model, {}
+        model = self._model
+        outputs: dict[str, Any] = {}
         for rv in model.free_RVs:
             transform = model.rvs_to_transforms[rv]
             outputs |= {
@@ -118,7 +122,8 @@ class _FrozenPrior:
                 model.rvs_to_values[rv]: pt.as_tensor(data[_TRUE + rv.name]).astype(rv.dtype)
                 for rv in model.free_RVs
             }
-            # Measured from its value at the truth, whose rank is then that of zero. Rounding lets ties be ties.
+            # Measured from its value at the truth, whose rank is then that of zero. Rounding lets ties be
+            # ties.
             pm.Deterministic(
                 LOG_LIKELIHOOD, pt.round((total - graph_replace(total, truth, strict=False)) * 1e9) / 1e9
             )
@@ -141,7 +146,8 @@ class Calibration(Reportable):
     def tests(self) -> dict[str, Uniformity]:
         if self.ranks.notna().sum().min() < 20:
             raise InputError(
-                f"Too few fits succeeded to judge calibration: {listing(self.result.estimates['reason'].unique(), 3)}"
+                "Too few fits succeeded to judge calibration: "
+                f"{listing(self.result.estimates['reason'].unique(), 3)}"
             )
         return {
             name: Uniformity.of(own.dropna().to_numpy(), FALSE_ALARMS / self.ranks.shape[1])
@@ -161,9 +167,13 @@ class Calibration(Reportable):
     def _display(self) -> Section:
         failed = self.verdicts.loc[~self.verdicts["passed"], "quantity"]
         verdict = (
-            f"Calibration passes: the ranks of all {len(self.verdicts)} quantities are consistent with uniform."
+            f"Calibration passes: the ranks of all {len(self.verdicts)} quantities are consistent with "
+            "uniform."
             if self.passed
-            else f"Calibration fails for {listing(failed)}. The sampler is wrong, or the simulator is not the model's likelihood."
+            else (
+                f"Calibration fails for {listing(failed)}. The sampler is wrong, or the simulator is not the "
+                "model's likelihood."
+            )
         )
         table = Table(
             self.verdicts.assign(p_value=self.verdicts["p_value"].map(number)),

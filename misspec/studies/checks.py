@@ -73,7 +73,10 @@ def information_reading(sample: Sample) -> Reading:
     return Reading(
         "information matrix",
         True,
-        f"The model misfits: its intervals should be about {information.ratio**0.5:.2f} times as wide ({ratio}).",
+        (
+            f"The model misfits: its intervals should be about {information.ratio**0.5:.2f} times as wide "
+            f"({ratio})."
+        ),
     )
 
 
@@ -152,7 +155,9 @@ def readings_table(readings: Mapping[str, Collection[Reading]], caption: str) ->
 
 
 def check(method: Estimator | Callable[..., Any], data: Mapping[str, Any], seed: int = 0) -> Table:
-    """Fit a factory to real data, and read its posterior predictive, information-matrix and sensitivity checks."""
+    """Fit a factory to real data, and read its posterior predictive, information-matrix and sensitivity
+    checks.
+    """
     sample = checked_sample(method, data, seed)[0]
     return readings_table(
         {"": [_observed_predictive(sample), information_reading(sample), sensitivity_reading(sample)]},

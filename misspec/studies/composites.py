@@ -1,6 +1,7 @@
 """Methods made of other methods: picking the best by LOO, and stacking."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,14 +65,15 @@ class _Composite(Estimator):
     def contests(self, batch: Batch) -> Iterator[Failure | dict[str, _Candidate]]:
         """For each data set, the members that fitted it soundly."""
         found = {
-            name: batch.shared.once(("loo", m), lambda m=m: _candidates(m, batch))
+            name: batch.shared.once(("loo", m), partial(_candidates, m, batch))
             for name, m in self.members.items()
-        }  # type: ignore[misc]
+        }
         for position in range(len(batch)):
             rivals = {name: fits[position] for name, fits in found.items() if position in fits}
             if len({len(loo) for _, _, loo in rivals.values()}) > 1:
                 raise InputError(
-                    "The models of a composite must have one likelihood term for each of the same observations."
+                    "The models of a composite must have one likelihood term for each of the same "
+                    "observations."
                 )
             yield rivals or Failure(np.array([position]), "none of its models had a reliable fit")
 

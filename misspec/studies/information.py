@@ -13,7 +13,9 @@ _STEP = 0.05
 
 @dataclass
 class Information:
-    """Derivatives at the posterior mean, in coordinates in which the log posterior's curvature is the identity."""
+    """Derivatives at the posterior mean, in coordinates in which the log posterior's curvature is the
+    identity.
+    """
 
     centre: np.ndarray
     factor: np.ndarray
@@ -57,7 +59,9 @@ class Information:
 
     @property
     def ratio(self) -> float:
-        """The variability of the scores over their curvature: 1 for a right model, and above for a confident one."""
+        """The variability of the scores over their curvature: 1 for a right model, and above for a confident
+        one.
+        """
         return float(np.trace(self.variability) / self.bends.sum())
 
     def ratio_interval(self, level: float) -> tuple[float, float]:

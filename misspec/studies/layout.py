@@ -17,7 +17,10 @@ from misspec.studies.estimator import Estimator, Offer
 
 @dataclass(frozen=True)
 class Estimand:
-    """A true value as one method sees it. `order` rearranges a labelled truth to match the model's coordinate."""
+    """A true value as one method sees it.
+
+    `order` rearranges a labelled truth to match the model's coordinate.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -55,7 +58,7 @@ def _estimand(method: str, name: str, truth: Any, offer: Offer, others: Collecti
             for o in (offer, *others)
             if len(c := o.coords.get(name, ())) > axis and c[axis] is not None
         ]
-        axes.append([label(value) for value in (known[0] if known else own or range(length))])
+        axes.append([label(value) for value in (known[0] if known else own) or range(length)])
     if own and len(shape) == 1 and own != axes[0]:
         if sorted(own) != sorted(axes[0]):
             raise InputError(
@@ -116,7 +119,8 @@ class Inspection:
             n for n in self._truths if not any(n in offered for offered in self._offered.values())
         ]:
             raise InputError(
-                f"The true value {listing(map(repr, orphans))} matches no variable of any method. They have {variables}."
+                f"The true value {listing(map(repr, orphans))} matches no variable of any method. They have "
+                f"{variables}."
             )
         typical = {name: layout for (_, name), layout in self._layouts.items() if layout}
         if idle := [name for name in self._methods if name not in typical]:

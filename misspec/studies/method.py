@@ -71,7 +71,7 @@ class Method(Estimator):
         return self.function(**self._wants.pick({**cell.scenario.values, **copied(data)}))
 
     def example(self, cell: Cell) -> tuple[Any, Mapping[str, Any]]:
-        """The model or answers for the first pilot data set that gives any, or else the error, with its data."""
+        """The first model or answers that the pilot gives, or else the error, with the data."""
 
         def first() -> tuple[Any, Mapping[str, Any]]:
             failure: Exception = ValueError("the scenario gave no data")
@@ -145,7 +145,8 @@ class Method(Estimator):
                 ) from error
             if values[estimand].shape[:1] != (count,):
                 raise InputError(
-                    f"Estimand {estimand!r} of method {name!r} must give a value for each draw, on its first axis."
+                    f"Estimand {estimand!r} of method {name!r} must give a value for each draw, on its first "
+                    "axis."
                 )
         return values
 
@@ -178,7 +179,7 @@ class Method(Estimator):
         settings = {n: v for n, v in self._wants.pick(cell.scenario.values).items() if n not in supplied}
         # A label need not identify its value, so anything but a plain value is told apart by identity.
         plain = (bool, int, float, str)
-        key = tuple((n, type(v), v if isinstance(v, plain) else id(v)) for n, v in settings.items())
+        key: Any = tuple((n, type(v), v if isinstance(v, plain) else id(v)) for n, v in settings.items())
         return cell.run_memory.once(
             (id(self.function), key), lambda: CompiledFactory(self.function, settings)
         )

@@ -83,7 +83,10 @@ def _values(problems: Sequence[Problem], layout: Sequence[Estimand]) -> Iterator
 
 
 def pseudo_true_table(engine: Engine, datasets: int) -> pd.DataFrame:
-    """A row for each scenario, method with one likelihood, and estimand. NaN marks one that is not identified."""
+    """A row for each scenario, method with one likelihood, and estimand.
+
+    NaN marks one that is not identified.
+    """
     if datasets < 50:
         raise InputError("Pseudo-true values need at least 50 data sets.")
     labels, records = label_table([scenario.labels for scenario in engine.scenarios]), []

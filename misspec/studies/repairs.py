@@ -71,7 +71,8 @@ class _Sandwich(OnPointwise):
         yield from failures
         if not found:
             return
-        # The prior's share of the curvature is kept, so a parameter that the data say little about keeps its width.
+        # The prior's share of the curvature is kept, so a parameter that the data say little about keeps its
+        # width.
         stretches = [
             i.factor @ _power(i.variability + _power(i.prior_curvature, 1), 0.5) @ np.linalg.inv(i.factor)
             for i in found.values()
@@ -133,7 +134,10 @@ class _BayesBag(OnPointwise):
         self.resamples = resamples
 
     def describe(self) -> str:
-        return f"{self.base.describe()} Its posteriors on {self.resamples} bootstrap samples are pooled. {WIDTH_ONLY}."
+        return (
+            f"{self.base.describe()} Its posteriors on {self.resamples} bootstrap samples are pooled. "
+            f"{WIDTH_ONLY}."
+        )
 
     def rework(self, draws: Draws, level: float) -> Iterator[Outcome]:
         problem, each = draws.problem, max(_BAG_DRAWS // self.resamples, 8)
@@ -171,8 +175,9 @@ def robust(
 ) -> Estimator:
     """A factory's posterior with its width repaired. It stays centred on the pseudo-true value, bias and all.
 
-    "sandwich" rescales the draws to the sandwich covariance. "tempered" raises the likelihood to the power that
-    matches it on average. "bayesbag" pools the posteriors of `resamples` bootstrap samples, and errs wide.
+    "sandwich" rescales the draws to the sandwich covariance. "tempered" raises the likelihood to the power
+    that matches it on average. "bayesbag" pools the posteriors of `resamples` bootstrap samples, and errs
+    wide.
     """
     check_choice("repair", how, ("sandwich", "bayesbag", "tempered"))
     if resamples < 10:

@@ -65,7 +65,8 @@ class Result(Scores, Reportable):
     def _live(self, wish: str) -> Engine:
         if self._engine is None:
             raise InputError(
-                f"To {wish}, the study's code is needed. Run the study again with the same `out`: it refits nothing."
+                f"To {wish}, the study's code is needed. Run the study again with the same `out`: it refits "
+                "nothing."
             )
         return self._engine
 
@@ -79,7 +80,10 @@ class Result(Scores, Reportable):
         return int(chosen.index[0]) if len(chosen) else 0
 
     def replay(self, replicate: int, method: str | None = None, **scenario: Any) -> xr.DataTree:
-        """One fit as an ArviZ object, with its data. Its group `estimates` repeats the fit's rows, recomputed."""
+        """One fit as an ArviZ object, with its data.
+
+        Its group `estimates` repeats the fit's rows, recomputed.
+        """
         engine, index = self._live("replay a replicate"), self._scenario_index(scenario)
         method = method or (self.methods[0] if len(self.methods) == 1 else None)
         check_choice("method", method, engine.methods)
@@ -102,9 +106,7 @@ class Result(Scores, Reportable):
         titles = self.scenario_texts(
             chosen, [name for name in self.varying if len(chosen) == 1 or chosen[name].nunique() > 1]
         )
-        for title, values in zip(
-            titles, chosen.to_dict("index").values() if self.scenario_names else [{}], strict=True
-        ):
+        for title, values in zip(titles, chosen.to_dict("index").values(), strict=True):
             cell = engine.cell(self._scenario_index(values))
             batch, by_method, truth = (
                 cell.batch(cell.pilot.replicates[:1] if replicate is None else [replicate]),

@@ -67,7 +67,9 @@ class Schedule:
         self._fits += fits_in(finished.task)
 
     def seconds_left(self, elapsed: float) -> float:
-        """On one core. Until a second of fitting has set the pace, only a slow start says that the work is long."""
+        """On one core. Until a second of fitting has set the pace, only a slow start says that the work is
+        long.
+        """
         if self._seconds > 1:
             return self.fits_left * self._seconds / self._fits
         return elapsed * min(self.fits_left / max(self._total - self.fits_left, 1), 8) if elapsed > 3 else 0.0

@@ -14,7 +14,10 @@ from misspec.errors import InputError, check_choice
 MECHANISMS = {
     "redraw-both": "Effects and data are drawn together, and the significant pairs are kept.",
     "redraw-data": "Each effect is kept, and its data are redrawn until they are significant.",
-    "near-threshold": "Each effect is kept, and its data are redrawn until |z| is within 0.2 of the threshold, or 1,000 tries fail.",
+    "near-threshold": (
+        "Each effect is kept, and its data are redrawn until |z| is within 0.2 of the threshold, or 1,000 "
+        "tries fail."
+    ),
 }
 _WINDOW, _TRIES = 0.2, 1000
 
@@ -22,14 +25,16 @@ type _Spans = tuple[tuple[float, float], ...]
 
 
 def _tail_logs(low: float, high: float) -> tuple[float, float, float]:
-    """A standard normal span mirrored into the lower tail, where nothing cancels: the sign, log Phi and log mass."""
+    """A standard normal span mirrored into the lower tail, where nothing cancels: the sign, log Phi and log
+    mass.
+    """
     sign = -1.0 if low + high > 0 else 1.0
     near, far = (float(log_ndtr(end)) for end in ((-low, -high) if sign < 0 else (high, low)))
     return sign, near, near + math.log1p(-math.exp(far - near))
 
 
 def _truncated(rng: np.random.Generator, mean: float, sd: float, spans: _Spans) -> tuple[float, float]:
-    """A draw of N(mean, sd²) given that it falls in one of the spans, and the log probability that it does."""
+    """A draw of N(mean, sd²) given that it falls in a span, and the log probability that it does."""
     tails = [_tail_logs((low - mean) / sd, (high - mean) / sd) for low, high in spans]
     log_total = tails[0][2] if len(tails) == 1 else float(np.logaddexp(tails[0][2], tails[1][2]))
     sign, near, log_mass = tails[0] if rng.random() < math.exp(tails[0][2] - log_total) else tails[-1]
@@ -47,7 +52,8 @@ def _spans(alpha: float, sides: int, near: bool) -> _Spans:
 
 @dataclass(frozen=True)
 class Selection:
-    """The mean of n draws of N(mu, 1), selected by a mechanism. mu is 0, or with probability xi N(0, slab_sd²).
+    """The mean of n draws of N(mu, 1), selected by a mechanism. mu is 0, or with probability xi N(0,
+    slab_sd²).
 
     Results come straight from the truncated law, so alpha may be as small as 1e-300.
     """

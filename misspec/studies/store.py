@@ -83,7 +83,7 @@ class Store:
         return self.record()["scenarios"] if self._record.exists() else {}
 
     def begin(self, asked: dict[str, Any]) -> None:
-        """Add a run's scenarios and methods to the folder, unless it would mix in results of another study."""
+        """Add a run's scenarios and methods to the folder, unless that would mix two studies."""
         if self._record.exists() or any(self._batches.glob("*.parquet")):
             stored = self.record()
             if changes := list(_changes(stored, asked)):
@@ -121,7 +121,8 @@ class Store:
         except OSError as error:
             partial.unlink(missing_ok=True)
             raise RunError(
-                f"Could not write to {self.folder}: {error.strerror or error}. The finished batches are safe. "
+                f"Could not write to {self.folder}: {error.strerror or error}. The finished batches are "
+                "safe. "
                 f"Make room and run the study again to resume it."
             ) from None
 

@@ -65,7 +65,8 @@ def _check_memory(rows: int) -> None:
     needed, available = rows * _ROW_BYTES, psutil.virtual_memory().total
     if needed > available:
         raise InputError(
-            f"The results would have {rows:,} rows and need about {needed / 1e9:,.0f} GB, and this machine has "
+            f"The results would have {rows:,} rows and need about {needed / 1e9:,.0f} GB, and this machine "
+            "has "
             f"{available / 1e9:,.0f} GB. Ask for fewer replicates, scenarios or estimands."
         )
 

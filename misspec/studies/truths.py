@@ -79,7 +79,8 @@ class Truth:
             )
         if not (cumulative[:, cumulative.shape[1] // 2] >= 0).all() or (cumulative < -1e-9).any():
             raise InputError(
-                f"{self.label} is not a survival law: check its parameters, and that its hazard is not negative."
+                f"{self.label} is not a survival law: check its parameters, and that its hazard is not "
+                "negative."
             )
         return log_times, np.log(
             np.clip(np.fmax.accumulate(np.nan_to_num(cumulative), axis=1), 1e-300, 1e300)
@@ -178,7 +179,9 @@ class Truth:
         dropout: float = 0.0,
         censored: float | None = None,
     ) -> dict[str, np.ndarray]:
-        """`time` and `event` for n subjects. Several arms take turns, and add `arm` and its dummy columns `x`.
+        """`time` and `event` for n subjects.
+
+        Several arms take turns, and add `arm` and its dummy columns `x`.
 
         Censoring is administrative at `follow_up`, random at the exponential rate `dropout`, or both. A
         target share `censored` sets the dropout rate.

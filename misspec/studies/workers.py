@@ -37,7 +37,9 @@ def _start_worker(parent: int) -> None:
 
 
 class Crew:
-    """Runs schedules. With neither `workers` nor `executor`, it works here and takes on helpers if that is slow."""
+    """Runs schedules. With neither `workers` nor `executor`, it works here and takes on helpers if that is
+    slow.
+    """
 
     def __init__(self, engine: Engine, workers: int | None, executor: Any) -> None:
         self._engine, self._client, self._packed = engine, executor, b""

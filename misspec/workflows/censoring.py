@@ -7,7 +7,7 @@ from misspec.readers.survival import SurvivalData
 
 
 class Observation:
-    """Follow-up lengths come from the reverse Kaplan-Meier curve, and visit spacings from the intervals seen."""
+    """Follow-up comes from the reverse Kaplan-Meier curve, and visit spacings from the intervals seen."""
 
     def __init__(self, data: SurvivalData) -> None:
         self._entry, self._last = data.entry, data.follow_up

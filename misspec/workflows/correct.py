@@ -27,8 +27,14 @@ _REPLICATION_REACH = float(ndtri(0.975) + ndtri(0.8))  # the z for 80% power in 
 _SHOWN, _REPORTED = 20, 300
 _NAMES = ("rsid", "id", "snp", "markerid", "markername", "variant_id", "study", "name", "gene", "label")
 _ASSUMPTIONS = {
-    "redraw-both": "effects and data arise together and the significant ones are kept (redraw-both), so the prior allows for the selection",
-    "redraw-data": "each effect was studied until it was significant (redraw-data), so the likelihood allows for the selection",
+    "redraw-both": (
+        "effects and data arise together and the significant ones are kept (redraw-both), so the prior "
+        "allows for the selection"
+    ),
+    "redraw-data": (
+        "each effect was studied until it was significant (redraw-data), so the likelihood allows for the "
+        "selection"
+    ),
 }
 
 
@@ -74,12 +80,22 @@ class Correction(Reportable):
             for name in ("conditional_mean", "bayes_mean")
         ]
         typical = "" if len(table) == 1 else "typically "
-        yield f"{len(table):,} significant at alpha = {self.test.alpha:g}. The conditional mean {typical}keeps {kept[0]} of the naive {self.scale}, and the Bayesian mean {kept[1]}."
-        yield f"The expected number of null effects among them is {number((1 - table['prob_nonnull']).sum(), 2)}, and of wrong signs {number(table['prob_wrong_sign'].sum(), 2)}."
+        yield (
+            f"{len(table):,} significant at alpha = {self.test.alpha:g}. The conditional mean {typical}keeps "
+            f"{kept[0]} of the naive {self.scale}, and the Bayesian mean {kept[1]}."
+        )
+        yield (
+            "The expected number of null effects among them is "
+            f"{number((1 - table['prob_nonnull']).sum(), 2)}, and of wrong signs "
+            f"{number(table['prob_wrong_sign'].sum(), 2)}."
+        )
         naive, bayes = (
             number(table[name].median(), 2) for name in ("replication_size_naive", "replication_size_bayes")
         )
-        yield f"For 80% power at 0.05, a replication {typical}needs {bayes} times the original sample, where the naive estimate suggests {naive}."
+        yield (
+            f"For 80% power at 0.05, a replication {typical}needs {bayes} times the original sample, where "
+            f"the naive estimate suggests {naive}."
+        )
         if noted := int((table["note"] != "").sum()):
             yield f"In {noted:,} row(s), {table['note'][table['note'] != ''].iloc[0]}."
 
@@ -118,8 +134,14 @@ class Correction(Reportable):
     def _report(self) -> Report:
         methods = {
             "Naive": "The estimate as reported, with its usual interval.",
-            "Conditional": "A flat prior and the likelihood given significance: the posterior mean and HPD interval. It needs no belief about effects, and is wide near the threshold.",
-            "Bayesian": "The posterior mean and HPD set under the prior above. A set that includes zero's point mass may come in pieces.",
+            "Conditional": (
+                "A flat prior and the likelihood given significance: the posterior mean and HPD interval. "
+                "It needs no belief about effects, and is wide near the threshold."
+            ),
+            "Bayesian": (
+                "The posterior mean and HPD set under the prior above. A set that includes zero's point "
+                "mass may come in pieces."
+            ),
             "Computation": "Each posterior is integrated numerically, so there are no chains to diagnose.",
         }
         sections = [Section("Data and methods", list(self._findings()), self.understood, methods)]
@@ -255,7 +277,8 @@ def _answers(
 def _one_result(values: Mapping[str, Any]) -> tuple[pd.DataFrame, dict[str, str]]:
     if not values:
         raise InputError(
-            "Give a table, or one result, such as --estimate 0.3 --se 0.12 or --ratio 1.3 --lower 1.1 --upper 1.54."
+            "Give a table, or one result, such as --estimate 0.3 --se 0.12 or --ratio 1.3 --lower 1.1 "
+            "--upper 1.54."
         )
     return pd.DataFrame({role: [str(value)] for role, value in values.items()}), {
         role: role for role in values
@@ -301,12 +324,14 @@ def correct(
     hits = np.flatnonzero(test.passes(z))
     if data is None and sides == 1 and not len(hits):
         raise InputError(
-            f"z = {z[0]:.3f} is not above the one-sided threshold {test.critical:.3f}, where the flat-prior posterior is improper."
+            f"z = {z[0]:.3f} is not above the one-sided threshold {test.critical:.3f}, where the flat-prior "
+            "posterior is improper."
         )
     complete = table == "all" or (table is None and len(z) >= _FEWEST_TO_LEARN and _looks_complete(z))
     if table == "all" and len(hits) == len(z):
         raise InputError(
-            "Every row is significant, so these cannot be all the tests, and no prior can be learnt from them."
+            "Every row is significant, so these cannot be all the tests, and no prior can be learnt from "
+            "them."
         )
     selection = selection or ("redraw-both" if complete or prior else "redraw-data")
     origin = "is the one given" if prior else "is learnt from them" if complete else "is the default"
@@ -320,7 +345,10 @@ def correct(
     )
     understood = [
         *effects.understood,
-        f"A row is significant if {'|z|' if sides == 2 else 'z'} > {test.critical:.3f}, where z is the {'log ratio' if effects.is_ratio else 'effect'} over its SE.",
+        (
+            f"A row is significant if {'|z|' if sides == 2 else 'z'} > {test.critical:.3f}, where z is the "
+            f"{'log ratio' if effects.is_ratio else 'effect'} over its SE."
+        ),
         f"The rows are taken for {taken}. The prior {origin}: {prior}.",
         f"The Bayesian answers assume that {_ASSUMPTIONS[selection]}.",
     ]

@@ -137,7 +137,9 @@ class FamilyFit:
 
     @cached_property
     def idata(self) -> xr.DataTree:
-        """The ArviZ object, with the log-likelihood and with predictive draws that are censored like the data."""
+        """The ArviZ object, with the log-likelihood and with predictive draws that are censored like the
+        data.
+        """
         tree = self._fitted.datatree(self.pymc_model, self._data.arguments)
         kept = tree.log_likelihood["draw"].to_numpy()
         places = np.arange(self._fitted.points[:, :, 0].size).reshape(self._fitted.points.shape[:2])[:, kept]

@@ -59,7 +59,8 @@ def fit(
     check_probability("The level", level)
     if not (0 <= discount < 1 and year > 0 and seed >= 0):
         raise InputError(
-            "The discount is a yearly rate such as 0.035, a year is longer than 0, and the seed is not negative."
+            "The discount is a yearly rate such as 0.035, a year is longer than 0, and the seed is not "
+            "negative."
         )
     read = read_survival(data, time, event, **reading)
     horizon = rounded_down(read.follow_up) if horizon is None else positive_times("The horizon", horizon)[0]
@@ -73,7 +74,8 @@ def fit(
     rate = np.log1p(discount) / year
     if rate * read.follow_up > 5:
         raise InputError(
-            f"Follow-up of {read.follow_up / year:g} years would be discounted to nothing. If times are in days, "
+            f"Follow-up of {read.follow_up / year:g} years would be discounted to nothing. If times are in "
+            "days, "
             f"give --year 365.25 (year= in Python), or 12 for months."
         )
     if profiles and not read.covariates:

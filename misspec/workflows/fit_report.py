@@ -38,7 +38,10 @@ def scarcity(fit: Any) -> Iterator[str]:
     """Plain statements of where there are too few events for the data to speak."""
     data = fit.data
     if (events := int(data.had_event.sum())) < _FEW_EVENTS:
-        yield f"With {events or 'no'} event{'s' * (events != 1)}, the posterior is proper but the prior drives it."
+        yield (
+            f"With {events or 'no'} event{'s' * (events != 1)}, the posterior is proper but the prior drives "
+            "it."
+        )
     for name in data.covariates.factors if data.covariates and events else ():
         counts = pd.Series(data.had_event).groupby(data.covariates.frame[name], observed=True).sum()
         for level in counts.index[counts == 0]:
@@ -54,7 +57,10 @@ def _findings(fit: Any) -> Iterator[str]:
         rejected = f" They reject {listing(comparison.loc[comparison['rejected'], 'family'])}." * bool(
             comparison["rejected"].any()
         )
-        yield f"By leave-one-out prediction, {close[0]} fits best.{rivals}{rejected if rivals else ' The data reject the others.'}"
+        yield (
+            f"By leave-one-out prediction, {close[0]} fits "
+            f"best.{rivals}{rejected if rivals else ' The data reject the others.'}"
+        )
     for row in comparison[comparison["status"] != "ok"].itertuples():
         yield f"The {row.family} fit is {row.status}: {row.reason}."
     for quantity, words in (("rmst", "The RMST"), ("rmst_difference", "The difference in RMST")):
@@ -67,11 +73,20 @@ def _findings(fit: Any) -> Iterator[str]:
                 * (len(plausible) > 1)
             )
             estimate = _cells(rows[rows["family"] == fit.preferred])[0]
-            yield f"{words} to {fit.horizon:g}{f' for {profile}' * bool(profile)} is {estimate} by the {fit.preferred} model.{spread}"
+            yield (
+                f"{words} to {fit.horizon:g}{f' for {profile}' * bool(profile)} is {estimate} by the "
+                f"{fit.preferred} model.{spread}"
+            )
     if fit.horizon > fit.follow_up:
-        yield f"Follow-up ends at {fit.follow_up:g}. Beyond it, each curve is its family's assumption, which the data cannot check."
+        yield (
+            f"Follow-up ends at {fit.follow_up:g}. Beyond it, each curve is its family's assumption, which "
+            "the data cannot check."
+        )
     if fit.origin:
-        yield f"Nobody was observed before {fit.origin:g}. The tables count from time 0, so they extrapolate back to it. The figures do not."
+        yield (
+            f"Nobody was observed before {fit.origin:g}. The tables count from time 0, so they extrapolate "
+            "back to it. The figures do not."
+        )
 
 
 def _comparison(fit: Any) -> Table:
@@ -153,7 +168,8 @@ def sections(fit: Any) -> list[Section]:
     checks = fit.checks()
     flagged = checks.frame[checks.frame["flag"] != ""]
     alarms = [
-        f"A check is flagged for {listing(flagged['model'].unique()) if 'model' in flagged else fit.preferred}."
+        "A check is flagged for "
+        f"{listing(flagged['model'].unique()) if 'model' in flagged else fit.preferred}."
     ] * bool(len(flagged))
     extrapolation = {name: own.model.family.extrapolation for name, own in fit.families.items()}
     return [

@@ -37,6 +37,7 @@ class _Rival:
             return Truth(curves.family, family, **curves.parameters)
 
         x = real.data.covariates.x if real.data.covariates else None
+        self.pattern: np.ndarray
         patterns, self.pattern = (
             (None, np.zeros(len(real.data), int)) if x is None else np.unique(x, axis=0, return_inverse=True)
         )
@@ -90,7 +91,10 @@ def _grid(table: pd.DataFrame, caption: str) -> Table:
         f"{n:,}" for n in dict.fromkeys([table["replicates"].min(), table["replicates"].max()])
     )
     arms = ", in the arm with the worst coverage" * (table["estimand"].nunique() > 1)
-    caption = f"{caption}: relative bias / coverage{arms}. {counts} trials a cell; Monte Carlo SEs up to {errors['relative_bias']:.1%} / {errors['coverage']:.1%}."
+    caption = (
+        f"{caption}: relative bias / coverage{arms}. {counts} trials a cell; Monte Carlo SEs up to "
+        f"{errors['relative_bias']:.1%} / {errors['coverage']:.1%}."
+    )
     return Table(grid.rename_axis(index="truth", columns=None).reset_index(), caption)
 
 
@@ -123,7 +127,10 @@ def _conclusions(real: "SurvivalFit", table: pd.DataFrame, horizons: Sequence[fl
                 if clear
                 else "is not found by any of them"
             )
-            yield f"{where}, a difference in RMST for {profile} vs {real.profiles[0]} {verdict} (they put it at {number(ends[:, 1].min())} to {number(ends[:, 1].max())})."
+            yield (
+                f"{where}, a difference in RMST for {profile} vs {real.profiles[0]} {verdict} (they put it "
+                f"at {number(ends[:, 1].min())} to {number(ends[:, 1].max())})."
+            )
         rows = _at(plausible, "rmst", horizon)
         coverage = rows[rows["measure"] == "coverage"].groupby("method", sort=False)["value"].min()
         safe = coverage.index[coverage >= real.level - _POOR_COVERAGE]
@@ -138,7 +145,8 @@ def _conclusions(real: "SurvivalFit", table: pd.DataFrame, horizons: Sequence[fl
     if len(worst):
         runner_up = f" Next is {worst.index[1]}, with {number(worst.iloc[1])}." if len(worst) > 1 else ""
         yield (
-            f"The least bad worst case is {worst.index[0]}: at {horizons[-1]:g}, its RMSE is at most {number(worst.iloc[0])} "
+            f"The least bad worst case is {worst.index[0]}: at {horizons[-1]:g}, its RMSE is at most "
+            f"{number(worst.iloc[0])} "
             f"and its coverage at least {coverage[worst.index[0]]:.0%}.{runner_up}"
         )
 
@@ -191,7 +199,8 @@ def stress(
     progress: bool = True,
     **fit_options: Any,
 ) -> "Result":
-    """Fit rival truths to real data, simulate trials like it from each, and score every candidate model on them.
+    """Fit rival truths to real data, simulate trials like it from each, and score every candidate model on
+    them.
 
     The candidates are `family` (all seven by default), picking among them by LOO, and stacking them. The RMST
     is scored to the end of follow-up and to `horizon`, which is twice that by default, and survival at any
@@ -238,7 +247,10 @@ def stress(
         {"rival": rivals},
         level=real.level,
         title="Stress test of a survival analysis",
-        aims="To find which conclusions hold whichever plausible law is the truth. The data reject a truth that predicts them worse than the best by over 4 and by over 2 SEs.",
+        aims=(
+            "To find which conclusions hold whichever plausible law is the truth. The data reject a truth "
+            "that predicts them worse than the best by over 4 and by over 2 SEs."
+        ),
         commentary=partial(_commentary, real, horizons),
     )
     return study.run(

@@ -71,8 +71,13 @@ class SurvivalFit(Reportable):
 
     @cached_property
     def comparison(self) -> pd.DataFrame:
-        """PSIS-LOO for each family, best first, with stacking weights. A doubtful fit is labelled and gets no weight."""
-        rows = {name: {"status": own.status, "reason": own.reason} for name, own in self.families.items()}
+        """PSIS-LOO for each family, best first, with stacking weights.
+
+        A doubtful fit is labelled and gets no weight.
+        """
+        rows: dict[str, dict[str, Any]] = {
+            name: {"status": own.status, "reason": own.reason} for name, own in self.families.items()
+        }
         sound = [name for name, own in self.families.items() if own.status in ("ok", "prior-driven")]
         if len(self.families) > 1 and sound:
             pointwise = np.array([self.families[name].loo.elpd_i.to_numpy() for name in sound])
@@ -121,7 +126,7 @@ class SurvivalFit(Reportable):
         return self._known[family, count]
 
     def quantity(self, family: str, name: str, at: Any = None, draws: int | None = None) -> np.ndarray:
-        """Draws as [draw, profile], or as [draw, profile, time] for `survival` and `hazard` at several times."""
+        """Draws as [draw, profile], with a last axis for the times of `survival` or `hazard`."""
         check_choice("family", family, self.methods)
         check_choice("quantity", name, _CONTRASTED)
         if family == STACKED:
@@ -206,7 +211,9 @@ class SurvivalFit(Reportable):
         }
 
     def band(self, family: str, quantity: str, times: np.ndarray) -> np.ndarray:
-        """For the figures: the median and the pointwise HPD band, each as [profile, time], given survival to `origin`."""
+        """For the figures: the median and the pointwise HPD band, each as [profile, time], given survival to
+        `origin`.
+        """
         draws = self.quantity(family, quantity, times, _BAND_DRAWS)
         if quantity == "survival":
             draws = draws / self.quantity(family, quantity, [self.origin], _BAND_DRAWS)
@@ -274,8 +281,8 @@ class SurvivalFit(Reportable):
         return curves
 
     def checks(self) -> Table:
-        """For each family: a posterior predictive check, the information-matrix check and prior sensitivity."""
-        readings = {}
+        """For each family: the posterior predictive, information-matrix and sensitivity checks."""
+        readings: dict[str, Any] = {}
         with progress_bar(len(self.families), self._progress, "check") as bar:
             for name, own in self.families.items():
                 readings |= {name: own.readings} if own.sample else {}

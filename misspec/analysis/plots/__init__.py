@@ -1,4 +1,4 @@
-"""Figures. Each function takes a result and returns a matplotlib `Figure`, which displays itself in Jupyter."""
+"""Figures. Each function takes a result and returns a matplotlib `Figure`."""
 
 from misspec.analysis.plots.chains import diagnostics, mixing, rank, rank_ecdf, trace
 from misspec.analysis.plots.effects import (

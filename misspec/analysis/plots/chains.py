@@ -114,7 +114,7 @@ def rank(fit: Any) -> Figure:
 
 @styled
 def rank_ecdf(calibration: Any) -> Figure:
-    """Simulation-based calibration: how far each quantity's ranks are from uniform, with a simultaneous band."""
+    """For a calibration: how far each quantity's ranks are from uniform, with a simultaneous band."""
     worst = calibration.verdicts.sort_values("p_value", kind="stable")[:12].sort_index()["quantity"]
     figure, axes = panels(
         list(worst), "fractional rank", "ECDF less uniform", height=2.0, sharex=True, sharey=True

@@ -21,7 +21,7 @@ from misspec.analysis.plots.style import (
 from misspec.analysis.scores import Scores
 
 _MOST_POINTS = 3000
-_DIAGONAL = {"color": GREY, "linestyle": "--", "linewidth": 0.9}
+_DIAGONAL: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 0.9}
 _CORRECTIONS = looks(["naive", "conditional", "Bayesian"])
 
 
@@ -110,7 +110,7 @@ def calibration(result: Scores, **scenario: Any) -> Figure:
     figure, axes = panels(
         list(groups), "stated P(non-null)", "share that are non-null", height=2.6, sharex=True, sharey=True
     )
-    shown = {}
+    shown: dict[str, Any] = {}
     for axis, table in zip(axes, groups.values(), strict=True):
         axis.plot([0, 1], [0, 1], **_DIAGONAL)
         for method, rows in nonnull_calibration(table, []).groupby("method", sort=False):

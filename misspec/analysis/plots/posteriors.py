@@ -14,7 +14,7 @@ from misspec.analysis.scores import Scores
 from misspec.errors import InputError
 
 MOST_PANELS = 12
-_TRUTH = {"color": INK, "linestyle": "--", "linewidth": 1.2}
+_TRUTH: dict[str, Any] = {"color": INK, "linestyle": "--", "linewidth": 1.2}
 
 type Weighted = tuple[np.ndarray, np.ndarray]
 
@@ -25,7 +25,7 @@ class HasPosteriors(Protocol):
     def densities(
         self, estimand: str | None, **where: Any
     ) -> tuple[str, Mapping[str, tuple[Mapping[str, Weighted], float]]]:
-        """The estimand's name and, for each panel's title, each method's weighted draws and the truth or NaN."""
+        """The estimand's name and, by panel, each method's weighted draws and the truth or NaN."""
 
 
 def _density(axis: Axes, draws: Weighted, colour: str, filled: bool) -> None:
@@ -42,7 +42,10 @@ def _density(axis: Axes, draws: Weighted, colour: str, filled: bool) -> None:
 
 @styled
 def posteriors(result: HasPosteriors, estimand: str | None = None, **where: Any) -> Figure:
-    """The posterior of one quantity under each likelihood. For a study, `where` has `replicate` and scenario values."""
+    """The posterior of one quantity under each likelihood.
+
+    For a study, `where` has `replicate` and scenario values.
+    """
     name, found = result.densities(estimand, **where)
     style = looks(result.methods)
     figure, axes = panels(list(found), name, "posterior density", 4 if len(found) > 6 else 3)

@@ -14,6 +14,7 @@ import matplotlib.figure
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 WIDTH = 8.0
@@ -65,7 +66,7 @@ def _settings() -> Any:
         "axes.spines.right": False,
         "axes.edgecolor": GREY,
         "axes.formatter.useoffset": False,
-        "axes.prop_cycle": mpl.cycler(color=_PALETTE),
+        "axes.prop_cycle": cycler(color=_PALETTE),
         "figure.labelsize": 9,
         "figure.titlesize": 10,
         "legend.frameon": False,
@@ -115,8 +116,11 @@ def wrapped(text: object, width: int, most_lines: int = 4) -> str:
     return "\n".join(lines)
 
 
-def looks(names: Sequence[str]) -> dict[str, dict[str, str]]:
-    """A colour and a marker for each of a result's methods. A survival family has the same ones everywhere."""
+def looks(names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """A colour and a marker for each of a result's methods.
+
+    A survival family has the same ones everywhere.
+    """
     taken = {name: _USUAL_PLACES.index(name) for name in names if name in _USUAL_PLACES}
     free = (place for place in itertools.count() if place not in taken.values())
     places = {name: taken[name] if name in taken else next(free) for name in names}

@@ -7,8 +7,8 @@ import numpy as np
 from misspec.analysis.plots.posteriors import MOST_PANELS
 from misspec.analysis.plots.style import GREY, INK, Figure, legend, log_axis, looks, panels, styled
 
-_FOLLOW_UP = {"color": GREY, "linestyle": ":"}
-_OBSERVED = {"color": INK, "linewidth": 1.2}
+_FOLLOW_UP: dict[str, Any] = {"color": GREY, "linestyle": ":"}
+_OBSERVED: dict[str, Any] = {"color": INK, "linewidth": 1.2}
 
 
 def _families(

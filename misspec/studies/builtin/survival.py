@@ -55,7 +55,10 @@ def _truth(law: str, shape: float, censoring: str) -> tuple[Truth, dict[str, Any
 def generate(
     rng: np.random.Generator, law: str, shape: float, n: int, censoring: str
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Weibull times of scale 1, or log-normal ones. Right censoring is dropout at rate 0.2, and an end at 1.25."""
+    """Weibull times of scale 1, or log-normal ones.
+
+    Right censoring is dropout at rate 0.2, and an end at 1.25.
+    """
     truth, design, values = _truth(law, shape, censoring)
     return truth.sample(rng, n, **design), values
 
@@ -110,10 +113,15 @@ def _sampler_section(comparison: Result) -> tuple[Section, str]:
     ]
     wins = int(per_draw[0] > per_draw[1]) + int(walk["speed"] > gibbs["speed"])
     claim = (
-        f"Claim 4, that Metropolis-Hastings mixes better than Gibbs on the Weibull, {('does not hold', 'holds in part', 'holds')[wins]}: it gives "
-        f"{per_draw[0]:.2f} effective draws per draw against {per_draw[1]:.2f}, and {walk['speed']:,.0f} per second against {gibbs['speed']:,.0f}."
+        "Claim 4, that Metropolis-Hastings mixes better than Gibbs on the Weibull, "
+        f"{('does not hold', 'holds in part', 'holds')[wins]}: it gives "
+        f"{per_draw[0]:.2f} effective draws per draw against {per_draw[1]:.2f}, and {walk['speed']:,.0f} per "
+        f"second against {gibbs['speed']:,.0f}."
     )
-    caption = "Means over fits, for each fit's worst parameter. The gap is between a sampler's posterior mean of the rate and the default's."
+    caption = (
+        "Means over fits, for each fit's worst parameter. The gap is between a sampler's posterior mean of "
+        "the rate and the default's."
+    )
     picture = Picture("mixing", "Range, quartiles and median over fits.", plot("mixing", comparison))
     return Section("Samplers", tables=[Table(shown.reset_index(), caption)], pictures=[picture]), claim
 
@@ -132,8 +140,10 @@ def _claims(result: Result) -> Iterator[str]:
         wrong.loc[wrong["value"].abs().idxmax()],
     )
     yield (
-        f"Claim 1, that a wrong likelihood biases the estimates, {_verdict(clear, len(wrong))}: the exponential model's median is clearly biased in "
-        f"{clear} of {len(wrong)} scenarios where it is wrong, by up to {worst['value']:+.0%} ({result.describe_scenario(worst)})."
+        f"Claim 1, that a wrong likelihood biases the estimates, {_verdict(clear, len(wrong))}: the "
+        "exponential model's median is clearly biased in "
+        f"{clear} of {len(wrong)} scenarios where it is wrong, by up to {worst['value']:+.0%} "
+        f"({result.describe_scenario(worst)})."
     )
     steps = []
     for _, rows in bias[bias["law"] == "weibull"].groupby(["n", "censoring"]):
@@ -143,15 +153,18 @@ def _claims(result: Result) -> Iterator[str]:
         ):
             steps += list(np.diff(side["value"].abs()) > 0)
     yield (
-        f"Claim 2, that the bias grows with the departure from the model, {_verdict(sum(steps), len(steps))}: the median's bias grows in "
+        "Claim 2, that the bias grows with the departure from the model, "
+        f"{_verdict(sum(steps), len(steps))}: the median's bias grows in "
         f"{sum(steps)} of {len(steps)} steps of the shape away from 1."
     )
     coverage = table[(table["measure"] == "coverage") & table["wrong"]]
     means = coverage.groupby(coverage["estimand"].str.partition("[")[0])["value"].mean()
     worse = int((means["survival"] < means[["rate", "median", "rmst"]]).sum())
     yield (
-        f"Claim 3, that curves suffer more than parameters, {_verdict(worse, 3)}: where the exponential model is wrong, its bands cover S(t) "
-        f"{means['survival']:.0%} of the time, against {means['rate']:.0%} for the rate that it converges to, {means['rmst']:.0%} for the RMST and "
+        f"Claim 3, that curves suffer more than parameters, {_verdict(worse, 3)}: where the exponential "
+        "model is wrong, its bands cover S(t) "
+        f"{means['survival']:.0%} of the time, against {means['rate']:.0%} for the rate that it converges "
+        f"to, {means['rmst']:.0%} for the RMST and "
         f"{means['median']:.0%} for the median."
     )
 
@@ -274,7 +287,8 @@ def survival_study(
         for family in ("exponential", "weibull")
     }
     aims = (
-        "To measure what a wrong likelihood does to survival estimates. The exponential model's rate is scored against the value that it converges "
+        "To measure what a wrong likelihood does to survival estimates. The exponential model's rate is "
+        "scored against the value that it converges "
         f"to, and the RMST runs to time {HORIZON:g}. The log-normal's shape is the SD of log time."
     )
     return Study(

@@ -1,4 +1,4 @@
-"""The `winners-curse` study, after chapter 3 of Huijia Yu, Bayesian Reproducibility (Duke University, 2018)."""
+"""The `winners-curse` study, after chapter 3 of Huijia Yu, Bayesian Reproducibility (2018)."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -37,7 +37,9 @@ def generate(
     slab_sd: float,
     sides: int,
 ) -> Any:
-    """The mean of n draws of N(mu, 1), selected for significance. mu is 0, or with probability xi N(0, slab_sd²)."""
+    """The mean of n draws of N(mu, 1), selected for significance. mu is 0, or with probability xi N(0,
+    slab_sd²).
+    """
     return selection(rng, n, alpha, xi, slab_sd, sides)
 
 
@@ -47,7 +49,7 @@ def naive(estimate: float, se: float, reach: float) -> dict[str, tuple[float, ..
 
 
 def tables(result: Result) -> dict[str, pd.DataFrame]:
-    """The study's tables by title, each with the scenario's names, `row`, `value`, `mcse` and `replicates`."""
+    """The tables by title, each with the scenario's names, `row`, `value`, `mcse` and `replicates`."""
     names, estimates = result.scenario_names, result.estimates
     sound = estimates[estimates["status"] == "ok"]
     single = sound[sound["shortest_lower"].notna()].drop(columns=["gaps", "rejects"])
@@ -158,9 +160,12 @@ def _findings(result: Result, found: dict[str, pd.DataFrame]) -> Iterator[str]:
             for title in ("RMSE", "Coverage", "Mean P(H1)")
         )
         yield (
-            f"With {result.describe_scenario(scenario) or scenario['selection']}, the naive RMSE is {rmse['naive: mean']:.3g} and the best is "
-            f"{rmse.min():.3g} ({rmse.idxmin()}). The naive interval covers {coverage['naive: all']:.0%} and the conditional {coverage['conditional: all']:.0%}. "
-            f"{belief['true share of H1']:.0%} of effects are real, where spike-slab says {belief['spike-slab']:.0%} and spike-slab-adjusted {belief['spike-slab-adjusted']:.0%}."
+            f"With {result.describe_scenario(scenario) or scenario['selection']}, the naive RMSE is "
+            f"{rmse['naive: mean']:.3g} and the best is "
+            f"{rmse.min():.3g} ({rmse.idxmin()}). The naive interval covers {coverage['naive: all']:.0%} and "
+            f"the conditional {coverage['conditional: all']:.0%}. "
+            f"{belief['true share of H1']:.0%} of effects are real, where spike-slab says "
+            f"{belief['spike-slab']:.0%} and spike-slab-adjusted {belief['spike-slab-adjusted']:.0%}."
         )
 
 
@@ -227,7 +232,7 @@ def winners_curse_study(
         check_probability("The prior's xi", value)
     if prior_slab_sd is not None and not prior_slab_sd > 0:
         raise InputError("prior_slab_sd must be above 0.")
-    prior = {
+    prior: dict[str, Any] = {
         name: value for name, value in {"xi": prior_xi, "slab_sd": prior_slab_sd}.items() if value is not None
     }
     methods = {

@@ -52,7 +52,7 @@ class Examples:
             {
                 name: len(value)
                 for name, value in data.items()
-                if hasattr(value, "__len__") and getattr(value, "ndim", 1)
+                if hasattr(value, "__len__") and getattr(value, "ndim", None) != 0
             }
             for data in datasets
         ]
@@ -100,7 +100,10 @@ class CompiledFactory:
         return self._match_rebuilt(self.build(data), examples)
 
     def match_once(self, data: Arguments) -> tuple[Template, Data]:
-        """The same for a data set that has no replicates. Unless it is large, compiling takes longer than fitting."""
+        """The same for a data set that has no replicates.
+
+        Unless it is large, compiling takes longer than fitting.
+        """
         if sum(np.size(value) for value in data.values()) > _LARGEST_UNCOMPILED:
             return self.match(data, Examples([data]))
         return Template(self.build(data), [], "python"), []

@@ -107,7 +107,7 @@ class ModelGraph:
 
     @cached_property
     def _natural_coordinates(self) -> list[tuple[Tensor, Tensor, Any]]:
-        """(variable, its piece of the point, its transform) for each variable with an elementwise transform."""
+        """(variable, its piece of the point, its transform) wherever the transform is elementwise."""
         triples = [
             (rv, self._pieces[value], self.model.rvs_to_transforms[rv])
             for rv, value in zip(self.model.free_RVs, self.value_vars, strict=True)

@@ -97,7 +97,7 @@ class Anatomy:
         transforms = tuple(type(model.rvs_to_transforms[rv]) for rv in model.free_RVs)
         roles = (len(model.free_RVs), len(observed), len(model.potentials))
         names = tuple(variable.name for variable in visible[: len(visible) - len(observed)])
-        self.structure = (names, roles, transforms, self._describe(visible + _hidden_parts(model)))
+        self.structure: Any = (names, roles, transforms, self._describe(visible + _hidden_parts(model)))
 
     def _describe(self, outputs: list[Tensor]) -> Hashable:
         numbers: dict[Tensor, Hashable] = {

@@ -9,7 +9,7 @@ import numpy as np
 
 @dataclass
 class Slots:
-    """`arrays` has the data in the order of `names`, then the masks that pick the real rows of padded data."""
+    """`arrays` has the data in the order of `names`, then masks for the real rows of padded data."""
 
     names: list[str]
     arrays: list[np.ndarray]
@@ -28,7 +28,8 @@ def _room_for(length: int) -> int:
 
 def as_slots(data: Mapping[str, Any], padded: Collection[str] = ()) -> Slots | None:
     """None if a tensor cannot stand in for the data. Those named in `padded` vary in length."""
-    arrays, masks, lengths = [], {}, {}
+    arrays, masks = [], {}
+    lengths: dict[int, int] = {}
     for name, value in data.items():
         if isinstance(value, np.ma.MaskedArray) or (
             isinstance(value, list | tuple) and not all(map(np.isscalar, value))

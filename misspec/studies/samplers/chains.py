@@ -24,6 +24,9 @@ class Chains:
     points: np.ndarray
     stats: dict[str, np.ndarray] = field(default_factory=dict)
 
+    def of_row(self, row: int, _: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        return self.points[row], {name: values[row] for name, values in self.stats.items()}
+
 
 @np.errstate(all="ignore")
 def diagnose(chains: Chains, discrete: bool = False) -> dict[str, np.ndarray]:
@@ -140,7 +143,7 @@ class ChainSampler(ABC):
                     problem,
                     chunk,
                     chains.points.reshape(len(chunk), -1, problem.dimension),
-                    redraw=lambda i, _, run=chains: (run.points[i], {k: v[i] for k, v in run.stats.items()}),
+                    redraw=chains.of_row,
                     sampler=self.name,
                     reason=reason,
                     **columns,

@@ -11,6 +11,7 @@ from misspec.analysis.grid import GridPosterior
 from misspec.analysis.marginals import Marginals
 from misspec.analysis.selection import Significance, effect_posterior
 from misspec.errors import InputError, check_choice
+from misspec.models import adjusted_spike_slab, conditional, spike_slab
 from misspec.studies.estimator import unwrapped
 from misspec.studies.posterior import Failure, Outcome, Posterior
 from misspec.studies.samplers.auto import Auto
@@ -39,21 +40,20 @@ class _Exact(Posterior):
 
 @dataclass(frozen=True)
 class ExactSelection:
-    """For `conditional`, `spike_slab` and `adjusted_spike_slab`. It gives `mu`, with its mode and P(non-null)."""
+    """For `conditional`, `spike_slab` and `adjusted_spike_slab`.
+
+    It gives `mu`, with its mode and P(non-null).
+    """
 
     def sample(self, problem: Problem) -> Iterator[Outcome]:
         kind = unwrapped(problem.factory)
-        if getattr(kind, "__module__", "") != "misspec.models.selection":
+        if kind not in (conditional, spike_slab, adjusted_spike_slab):
             raise InputError(
                 "The exact sampler is for the conditional and spike-and-slab factories of misspec.models."
             )
         settings: Any = problem.arguments[0]
-        prior = (
-            None
-            if kind.__name__ == "conditional"
-            else EffectPrior.spike_slab(settings["xi"], settings["slab_sd"])
-        )
-        test = None if kind.__name__ == "spike_slab" else Significance(settings["alpha"], settings["sides"])
+        prior = None if kind is conditional else EffectPrior.spike_slab(settings["xi"], settings["slab_sd"])
+        test = None if kind is spike_slab else Significance(settings["alpha"], settings["sides"])
         estimate, se = (
             np.array([given[name] for given in problem.arguments], float) for name in ("estimate", "se")
         )

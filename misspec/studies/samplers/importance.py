@@ -26,7 +26,9 @@ class Round:
     freedom: int
     needed: float
     cuts: tuple[float, ...] = ()
-    """Quantiles at which the last round's points are sliced into components, to follow a bent or skewed posterior."""
+    """Quantiles at which the last round's points are sliced into components, to follow a bent or skewed
+    posterior.
+    """
     worthwhile: float = 0
     """The ESS that the last round must have reached for this one to be tried."""
 
@@ -50,7 +52,8 @@ def _log_t(squared_distance: np.ndarray, dimension: int, freedom: int) -> np.nda
 
 @lru_cache(maxsize=16)
 def _standard_points(count: int, dimension: int, freedom: int) -> tuple[np.ndarray, np.ndarray]:
-    """Several scrambles of Sobol points from a standard t, each with a last column of ones, and their log densities.
+    """Several scrambles of Sobol points from a standard t, each with a last column of ones, and their log
+    densities.
 
     Making them costs more than a fit, so a replicate takes one scramble and turns it by its own rotation.
     """
@@ -104,7 +107,9 @@ class Proposal:
         return points, logsumexp(self.log_components(points, attempt.freedom), axis=1)
 
     def sliced(self, points: np.ndarray, weights: np.ndarray, levels: tuple[float, ...]) -> "Proposal":
-        """A component for each slice of the weighted points, across the direction in which they are most skewed."""
+        """A component for each slice of the weighted points, across the direction in which they are most
+        skewed.
+        """
         whole = Proposal(self.centre[:, :1], self.factor[:, :1])._fitted(points, weights[:, None])
         whitened = (points - whole.centre) @ np.linalg.inv(whole.factor[:, 0]).mT
         along = np.matvec(whitened, np.vecmat(weights * np.vecdot(whitened, whitened), whitened))
@@ -125,7 +130,9 @@ class Proposal:
         return self._fitted(points, weights[:, None] * belonging)
 
     def _fitted(self, points: np.ndarray, shares: np.ndarray) -> "Proposal":
-        """Each component moved to the mean and covariance of the points, weighted by shares[row, component, point]."""
+        """Each component moved to the mean and covariance of the points, weighted by shares[row, component,
+        point].
+        """
         total = shares.sum(axis=2, keepdims=True)
         shares = shares / np.maximum(total, 1e-300)
         # A few heavy points say little about a covariance, so the old proposal keeps a say.

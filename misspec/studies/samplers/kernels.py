@@ -76,7 +76,8 @@ def _basis(shift: np.ndarray | float, form: np.ndarray) -> np.ndarray:
 
 
 class OneAtATime(Kernel):
-    """Gibbs sampling in unconstrained space: an exact draw where the conditional is normal, gamma or inverse gamma.
+    """Gibbs sampling in unconstrained space: an exact draw where the conditional is normal, gamma or inverse
+    gamma.
 
     The conditional's two coefficients are read off the log density, and every draw confirms its form. Any
     other parameter gets a Metropolis update.

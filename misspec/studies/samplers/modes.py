@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -131,7 +131,10 @@ def _climb(
 
 
 def _update_inverse(inverse: np.ndarray, step: np.ndarray, change: np.ndarray, moved: np.ndarray) -> None:
-    """The BFGS update, in place. Where the surface curves the wrong way, the next step is just made longer."""
+    """The BFGS update, in place.
+
+    Where the surface curves the wrong way, the next step is just made longer.
+    """
     curvature = np.vecdot(step, change)
     concave = moved & (curvature > 0)
     change = np.where(concave[:, None], change, 0)
@@ -177,7 +180,7 @@ def _polish(problem: Problem, ends: Peaks) -> Peaks:
             break
         rows = ends.rows[live]
         logp, gradient, hessian = differentiate(
-            lambda points, rows=rows: problem.logp(points, rows), ends.centre[live], ends.factor[live]
+            partial(problem.logp, rows=rows), ends.centre[live], ends.factor[live]
         )
         finite = np.isfinite(hessian).all(axis=(1, 2))
         # A stencil that leaves the support is too wide, and is shrunk as if the curvature were large.
@@ -237,7 +240,7 @@ def _search(problem: Problem, thorough: bool) -> Peaks:
     has_mode, whiten = np.isin(known.rows, first.rows), np.linalg.inv(known.factor[:: len(offsets)])
 
     def arrived(live: np.ndarray, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """Inside the known mode, or close to it with the very slope that its normal approximation predicts."""
+        """Inside the known mode, or close to it with the slope that its normal approximation predicts."""
         apart = np.matvec(whiten[known.rows[live]], x - known.centre[live])
         miss = apart + np.vecmat(gradient, known.factor[live])
         distance = np.vecdot(apart, apart)

@@ -16,7 +16,7 @@ from misspec.studies.samplers.contract import Problem
 
 @dataclass(frozen=True, kw_only=True)
 class PyMCSteps(ChainSampler):
-    """`pm.NUTS`, `pm.Metropolis`, or by default the steps that PyMC would assign, as discrete variables need."""
+    """`pm.NUTS`, `pm.Metropolis`, or by default the steps that PyMC would assign."""
 
     step: Literal["assigned", "nuts", "metropolis"] = "assigned"
 

@@ -17,7 +17,7 @@ from misspec.studies.samplers.kernels import Kernel, LogDensity, OneAtATime, Ran
 
 class _KernelStep(BlockedStep):
     _state_class = StepMethodState
-    stats_dtypes_shapes: ClassVar = {"accepted": (np.float64, [])}
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"accepted": (np.float64, [])}
 
     def __init__(
         self, vars: Sequence[Tensor] | None = None, *, model: Any = None, rng: Any = None, **_: Any
@@ -69,7 +69,10 @@ class _KernelStep(BlockedStep):
 
 
 class MetropolisHastingsStep(_KernelStep):
-    """A random walk with a normal proposal on the natural scale. It is tuned unless `proposal_sd` is given."""
+    """A random walk with a normal proposal on the natural scale.
+
+    It is tuned unless `proposal_sd` is given.
+    """
 
     name = "metropolis_hastings"
 

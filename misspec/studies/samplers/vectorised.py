@@ -37,7 +37,10 @@ def _walk(kernel: Kernel, rngs: list[np.random.Generator], tune: int, draws: int
 
 @dataclass(frozen=True, kw_only=True)
 class MetropolisHastings(ChainSampler):
-    """A random walk with a normal proposal on the natural scale. It is tuned unless `proposal_sd` is given."""
+    """A random walk with a normal proposal on the natural scale.
+
+    It is tuned unless `proposal_sd` is given.
+    """
 
     draws: int = 2500
     proposal_sd: float | None = None
