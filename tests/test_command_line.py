@@ -135,7 +135,8 @@ def test_correct_writes_the_fixed_columns():
 def test_help_refusals_and_correct_need_neither_pymc_nor_jax(arguments, message):
     Path("broken.py").write_text("import misspec\nstudy = (")
     script = (
-        "import sys; sys.modules.update(pymc=None, jax=None); from misspec.cli import main; sys.exit(main())"
+        "import sys; from misspec.cli import main; status = main(); "
+        "assert not {'pymc', 'jax'} & sys.modules.keys(); sys.exit(status)"
     )
     done = subprocess.run([sys.executable, "-c", script, *arguments.split()], capture_output=True, text=True)
     assert message in done.stdout + done.stderr

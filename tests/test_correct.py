@@ -134,6 +134,10 @@ def test_negative_effects_mirror_positive_ones(corrected):
         ("MarkerName\tWeight\tZscore\tP-value\nrs1\t100\t6\t2e-9\n", "no effect sizes"),
         ("beta,p\n1,0\n", "'p' is 0.*row 1"),
         ("beta,se\n1,0.1\nlarge,0.1\n", "'beta' must hold numbers, but has 'large' .row 2"),
+        ("estimate,std.error,conf.low,conf.high\n2,0.2,1.351,2.960\n", "looks like a ratio"),
+        ("estimate,std.error,p.value\n2,0.2,0.00053\n1,0.1,1\n", "looks like a ratio"),
+        ("or,se,lower,upper\n2,0.4,1.351,2.960\n", "SE of the ratio"),
+        ("#CHROM\tID\tTEST\tBETA\tSE\n1\trs1\tDOM\t1\t1\n1\trs1\tAGE\t9\t1\n", "DOM, AGE and no ADD"),
         ("or,se\n-1,0.1\n", "ratio is positive"),
         ("name,size\na,1\n", "--estimate.*name, size"),
     ],
@@ -173,3 +177,12 @@ def test_the_users_columns_come_back_as_typed(tmp_path):
     header, row = (tmp_path / "corrected.csv").read_text().splitlines()
     assert header.startswith("id,variant,gene,beta,se,note_input,")
     assert row.startswith(text.splitlines()[1])
+
+
+def test_a_total_row_is_not_a_result(corrected):
+    assert len(corrected("id,beta,se\na,6,1\nb,7,1\nTotal,13,2\n").table) == 2
+
+
+def test_a_one_sided_p_value_must_agree_with_the_sign():
+    with pytest.raises(InputError, match="contradicts the sign"):
+        correct(estimate=0.001, p=0.99, sides=1)

@@ -39,6 +39,14 @@ def with_closure(y, arm):
     return model
 
 
+def with_shared_closure(y, arm):
+    with pm.Model() as model:
+        weights, rate = pm.Data("weights", arm * 1.0), pm.Gamma("rate", 1, 1)
+        pm.Deterministic("expected", weights / rate)
+        pm.CustomDist("obs", rate, logp=lambda t, rate: weights * np.log(rate) - rate * t, observed=y)
+    return model
+
+
 def with_fallback(y, arm):
     try:
         b = float(y.max())
@@ -104,6 +112,12 @@ IDIOMS = {
         True,
     ),
     "closure": (with_closure, lambda y, arm: (1 + arm.sum(), 1 + y.sum()), True),
+    "shared closure": (with_shared_closure, lambda y, arm: (1 + arm.sum(), 1 + y.sum()), True),
+    "rare equality of two data": (
+        lambda y, arm: conjugate(y, 20 if arm[:4].sum() == arm[:4].size else 1),
+        lambda y, arm: (32 if arm[:4].all() else 13, 1 + y.sum()),
+        True,
+    ),
     "swallowed error": (with_fallback, lambda y, arm: (13, y.max() + y.sum()), True),
 }
 
@@ -165,3 +179,18 @@ def test_censored_likelihoods_agree_however_they_are_written():
     means = result.estimates.pivot(index=["replicate", "estimand"], columns="method", values="mean")
     assert np.ptp(means.to_numpy(), axis=1).max() < 1e-4
     assert len(result.notes) == 1
+
+
+def test_an_index_out_of_range_fails_its_replicate():
+    def grouped(rng):
+        return {"y": rng.normal(size=3), "group": rng.integers(0, [4, 4, 5])}, {"m": np.zeros(4)}
+
+    def factory(y, group):
+        with pm.Model() as model:
+            pm.Normal("obs", pm.Normal("m", shape=4)[group], observed=y)
+        return model
+
+    result = run(grouped, factory, 30, seed=2)
+    beyond = [result.data(replicate)["group"].max() == 4 for replicate in range(30)]
+    assert any(beyond)
+    assert list(result.fits["status"]) == ["failed" if flag else "ok" for flag in beyond]

@@ -13,6 +13,7 @@ from misspec import Family, InputError, SurvivalModel, Truth
 from misspec.models import FAMILIES, Curves, get_family
 from misspec.models.numeric import evaluate
 from misspec.models.survival import log_likelihood
+from misspec.studies.compiler.graph import ModelGraph
 from misspec.workflows.options import FLEXIBLE_FAMILIES, STANDARD_FAMILIES
 
 THEIR_NAMES = {"exponential": "exp", "lognormal": "lnorm", "loglogistic": "llogis"}
@@ -66,11 +67,8 @@ def test_derived_quantities_match_scipy(name):
     model = SurvivalModel(
         name, dict(parameters, **{FAMILIES[name].located[0]: "Normal(0, 1)"}), times=times, horizon=5
     )(**data)
-    location = model.free_RVs[0]
-    found = evaluate(
-        [model[v] for v in ("median", "rmst", "survival")],
-        {location: np.array(float(parameters[location.name]))},
-    )
+    graph, location = ModelGraph(model), np.array([float(parameters[model.free_RVs[0].name])])
+    found = evaluate(graph.variables(["median", "rmst", "survival"]), {graph.point: location})
     assert np.hstack(found) == pytest.approx([law.median(), float(curves.rmst(5)), *law.sf(times)], rel=2e-4)
 
 

@@ -12,6 +12,7 @@ from misspec.models import FAMILIES
 from misspec.models.numeric import evaluate
 from misspec.models.survival import log_likelihood
 from misspec.readers.survival import read_survival
+from misspec.workflows.censoring import Observation
 
 
 def fit(time, event, family="weibull", **options):
@@ -233,3 +234,15 @@ def test_a_stress_test_finds_that_the_exponential_fails_beyond_follow_up():
     simulated = np.mean([result.data(replicate, rival="weibull")["event"].mean() for replicate in range(30)])
     assert simulated == pytest.approx(data["event"].mean(), abs=0.03)
     assert "least bad worst case" in repr(result)
+
+
+def test_simulated_visits_say_nothing_about_the_event_time():
+    rng = np.random.default_rng(0)
+    times, visit = rng.exponential(2, 40_000), rng.uniform(0, 4, 40_000)
+    table = pd.DataFrame(
+        {"lower": np.where(times < visit, 0, visit), "upper": np.where(times < visit, visit, np.nan)}
+    )
+    seen = Observation(read_survival(table, "lower", upper="upper")).observe(rng, times)
+    rates = np.linspace(0.4, 0.6, 101)[:, None]
+    scores = np.log(np.exp(-rates * seen["time"]) - np.exp(-rates * seen["upper"])).sum(axis=1)
+    assert rates[scores.argmax()].item() == pytest.approx(0.5, abs=0.015)

@@ -78,8 +78,8 @@ def test_a_stored_result_is_scored_and_reported_without_the_code(tmp_path):
 
 def test_a_result_stored_in_format_1_still_opens():
     result = misspec.load(Path(__file__).parent / "stored" / "format-1")
-    text = dict.fromkeys(["reason", "gaps"], str)
-    expected = pd.read_csv(Path(__file__).parent / "stored" / "format-1-estimates.csv", converters=text)
+    expected = pd.read_csv(Path(__file__).parent / "stored" / "format-1-estimates.csv")
+    expected = expected.fillna({"reason": "", "gaps": ""})
     pd.testing.assert_frame_equal(result.estimates[expected.columns], expected, check_dtype=False)
 
 

@@ -222,7 +222,17 @@ def test_calibration_needs_proper_priors_and_a_way_to_simulate():
             pm.Potential("obs", -((y - pm.Normal("mu")) ** 2) / 2)
         return model
 
-    for factory, message in ((flat, "mu is improper"), (potential, "Pass `simulate`")):
+    def ordered(y):
+        with pm.Model() as model:
+            cuts = pm.Normal("cuts", shape=2, transform=pm.distributions.transforms.ordered, initval=[0, 1])
+            pm.Normal("obs", cuts.sum(), observed=y)
+        return model
+
+    for factory, message in (
+        (ordered, "restricts its prior"),
+        (flat, "mu is improper"),
+        (potential, "Pass `simulate`"),
+    ):
         with pytest.raises(InputError, match=message):
             misspec.calibrate(factory, {"y": Y})
     assert misspec.calibrate(
@@ -232,3 +242,37 @@ def test_calibration_needs_proper_priors_and_a_way_to_simulate():
         replicates=300,
         progress=False,
     ).passed
+
+
+def test_a_prior_written_as_a_potential_is_not_likelihood():
+    def ridge(y):
+        with pm.Model() as model:
+            mu = pm.Flat("mu")
+            pm.Potential("ridge", -5.0 * mu**2)
+            pm.Normal("obs", mu, 1, observed=pm.Data("y", y))
+        return model
+
+    (row,) = run(normal_sample, ridge, 1, scenarios={"mu": [2]}).pseudo_true(100).itertuples()
+    assert row.value == pytest.approx(2, abs=4 * row.error)
+
+
+def test_a_bound_set_from_the_data_gives_no_pseudo_true_value():
+    def bounded(y):
+        with pm.Model() as model:
+            pm.Normal("obs", pm.Uniform("mu", -5, y.max()), observed=y)
+        return model
+
+    assert np.isnan(run(normal_sample, bounded, 1).pseudo_true(100)["value"].item())
+
+
+def test_terms_that_split_a_subject_in_two_are_refused():
+    def split(time, event):
+        with pm.Model() as model:
+            rate = pm.Gamma("rate", 1, 1)
+            pm.Potential("deaths", (np.log(rate) + 0 * time)[event > 0])
+            pm.Potential("exposure", -rate * time)
+        return model
+
+    data = Truth("exponential", rate=1).sample(np.random.default_rng(0), 50, 1)
+    with pytest.raises(InputError, match="which belong to one"):
+        misspec.posterior(robust(split, "sandwich"), data)

@@ -78,7 +78,10 @@ def test_the_exponential_model_covers_its_pseudo_true_rate_as_theory_says():
 def test_vectors_keep_their_labels_and_labelled_truths_are_aligned():
     def generate(rng):
         y = rng.normal([1, 5], 0.1)
-        return {"y": y}, {"named": pd.Series({"b": 5.0, "a": 1.0}), "plain": np.array([1, 5])}
+        return {"y": y}, {
+            "named": pd.Series({"b": 5.0, "a": 1.0}).sample(frac=1, random_state=rng),
+            "plain": np.array([1, 5]),
+        }
 
     def factory(y):
         with pm.Model(coords={"arm": ["a", "b"]}) as model:
@@ -87,7 +90,7 @@ def test_vectors_keep_their_labels_and_labelled_truths_are_aligned():
             pm.Normal("obs", named, 0.1, observed=y)
         return model
 
-    estimates = run(generate, factory, 2).estimates
+    estimates = run(generate, factory, 8).estimates
     assert list(estimates["estimand"][:4]) == ["named[a]", "named[b]", "plain[0]", "plain[1]"]
     assert (estimates["mean"] - estimates["truth"]).abs().max() < 0.5
 
@@ -220,3 +223,39 @@ def test_a_study_runs_until_a_monte_carlo_se_is_reached():
 def test_an_unknown_sampler_lists_the_choices():
     with pytest.raises(InputError, match="auto, quadrature"):
         misspec.Method(normal, "hmc")
+
+
+def arms(rng):
+    arm = rng.permutation(np.repeat(["ctl", "trt", "rare"], [20, 20, rng.integers(2) * 20]))
+    return {"arm": arm, "y": rng.normal(10.0 * (arm == "trt"))}, {"a": {"rare": 0, "ctl": 0, "trt": 10}}
+
+
+def by_first_appearance(arm, y):
+    index, levels = pd.factorize(arm)
+    with pm.Model(coords={"arm": levels}) as model:
+        pm.Normal("obs", pm.Normal("a", 0, 50, dims="arm")[index], observed=y)
+    return model
+
+
+def group_means(arm, y):
+    means = pd.Series(y).groupby(arm, sort=False).mean()
+    return {"a": (means, means.sort_index() - 0.44, means + 0.44)}
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_labels_that_come_from_the_data_are_matched_in_each_replicate(seed):
+    result = run(arms, {"model": by_first_appearance, "means": group_means}, 12, seed)
+    for row in result.estimates.itertuples():
+        assert (row.status == "ok") == ("rare" in result.data(row.replicate)["arm"])
+    sound = result.estimates.query("status == 'ok'")
+    assert (sound[["mean", "lower", "upper"]].sub(sound["truth"], axis=0).abs() < 1.5).all(axis=None)
+    assert "failed: ValueError" in repr(result)
+
+
+def test_a_plain_function_may_take_its_own_seeded_generator():
+    def noise(y, rng):
+        return {"mu": (rng.random(), -1, 1)}
+
+    first, again = (run(normal_sample, noise, count).estimates["mean"] for count in (5, 3))
+    assert first.nunique() == 5
+    assert first[:3].equals(again)

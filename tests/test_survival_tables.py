@@ -38,7 +38,7 @@ FORMS = {
     "blank rows": "\n" + CLEAN.replace("\n10", "\n\n,,\n  \n10") + ",,\n",
     "title": "Trial 7, time to event\nExported 2024,,\n\n" + CLEAN,
     "untidy names": CLEAN.replace("time,event,arm", " Time , EVENT,Arm "),
-    "untidy cells": CLEAN.replace("10,1,b", " 10 , 1.0, B"),
+    "untidy cells": CLEAN.replace("10,1,b", " 10 , 1.0, \uff22."),
     "row names": 'time event arm\n"1" 1.5 1 "a"\n"2" 2.25 0 "b"\n"3" 10 1 "b"\n"4" 4 0 "a"\n',
 }
 
@@ -142,6 +142,7 @@ def test_all_ones_are_all_events(read):
         ("event", "2 2 2"),
         ("censored", "0 1 0"),
         ("cens", "0 1 0"),
+        ("OSCNSR", "0 1 0"),
         ("isCensored", "yes no yes"),
     ],
 )

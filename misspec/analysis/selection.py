@@ -17,6 +17,7 @@ from misspec.errors import InputError, check_choice, check_probability
 
 _LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 _OUT_OF_REACH = 12.0  # this far past the threshold, selection changes nothing in double precision
+_ONE_SIDED_EDGE = 10.0
 _TABLE_ROWS = 300
 _FINE_NODES = 3000
 
@@ -119,7 +120,8 @@ def effect_posterior(
 
     `replication` is a further estimate and its SE, which was not selected.
     """
-    z = (estimate / se)[:, None]
+    z, one_sided = (estimate / se)[:, None], test is not None and test.sides == 1
+    nodes = max(nodes, 512) if one_sided else nodes
     sds = prior.in_standard_errors(se) if prior else np.ones_like(z)
     centre, width, again, again_se = z, np.ones_like(z), z, z
     if replication:
@@ -142,10 +144,10 @@ def effect_posterior(
 
     # Features near zero are as narrow as the narrowest slab, or as the kink that a strict test puts there.
     fine = np.minimum(sds.min(axis=1, keepdims=True), 1 / max(test.critical, 1) if test else 1)
-    far = 1e12 if test and test.sides == 1 else np.abs(centre) + 50
+    far = 1e12 if one_sided else np.abs(centre) + 50
     outwards = fine * np.sinh(np.arcsinh(far / fine) * np.linspace(-1, 1, 41))
     points = np.sort(np.hstack([outwards, centre + width * np.linspace(-8, 8, 9)]), axis=1)
-    for count in (24, 24) if nodes > 256 else (24,):
+    for count in (24, 24, 24) if nodes > 256 else (24,):
         low, high = hull(points, log_density(points))
         points = low + (high - low) * np.linspace(0, 1, count)
     low, high = hull(points, log_density(points))
@@ -153,7 +155,11 @@ def effect_posterior(
     apart = near_low >= near_high
     near_low, near_high = np.where(apart, low, near_low), np.where(apart, high, near_high)
     extra = near_low + (near_high - near_low) * (np.arange(nodes // 6) + 0.382) / (nodes // 6)
-    points = np.sort(np.hstack([low + (high - low) * np.linspace(0, 1, nodes - nodes // 6), extra]), axis=1)
+    steps = np.linspace(0, 1, nodes - nodes // 6)
+    main = low + (high - low) * steps
+    if one_sided:  # a sharp edge near the estimate, and a tail that may be thousands of times longer
+        main = high - _ONE_SIDED_EDGE * np.sinh(np.arcsinh((high - low) / _ONE_SIDED_EDGE) * steps[::-1])
+    points = np.sort(np.hstack([main, extra]), axis=1)
 
     def atom(log_slab: np.ndarray) -> np.ndarray:
         assert prior is not None

@@ -38,6 +38,8 @@ def with_error(value: float, mcse: float) -> str:
     """`0.943 (0.007)`: a value to the first figure of its Monte Carlo SE, or the second if that is 1 or 2."""
     if not (math.isfinite(value) and math.isfinite(mcse)):
         return number(value)
+    if mcse < 1e-12 * abs(value):  # a constant, but for rounding
+        mcse = 0.0
     return "{} ({})".format(*_rounded_alike((value, mcse), mcse / 3, 1))
 
 

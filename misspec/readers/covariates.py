@@ -2,6 +2,7 @@
 
 import keyword
 import re
+import unicodedata
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import pandas as pd
 
 from misspec.analysis.tables import label, number
 from misspec.errors import InputError, check_choice, describe, listing
+from misspec.readers.files import plain
 from misspec.readers.table import Tally, UserTable
 
 MOST_COEFFICIENTS = 100
@@ -42,6 +44,11 @@ def formula_of(table: UserTable, covariates: str | Sequence[str]) -> tuple[str, 
     return _WORD.sub(quoted, " + ".join(terms)), list(used)
 
 
+def _essence(level: str) -> str:
+    """Labels that differ only in case, spacing, a final full stop or Unicode form are one arm."""
+    return plain(unicodedata.normalize("NFKC", level)).removesuffix(".")
+
+
 def read_covariate(table: UserTable, name: str, tally: Tally, reference: Any = None) -> pd.Series:
     """A column as numbers or, if it holds labels or has a `reference` level, as categories."""
     numbers, unreadable = table.parse(name)
@@ -62,10 +69,10 @@ def read_covariate(table: UserTable, name: str, tally: Tally, reference: Any = N
         return pd.Series(numbers)
     text = table.text(name).to_pandas()
     tally.leave_out(text.isna().to_numpy(), f"with no {table.name(name)}")
-    # "Good" and "good" are one arm, unless the user has declared the categories.
     spellings = text[tally.used].value_counts().sort_index().sort_values(kind="stable").index
-    usual = {level: level for level in declared} or {spelling.casefold(): spelling for spelling in spellings}
-    text = text if declared else text.str.casefold().map(usual)
+    usual = {_essence(spelling): spelling for spelling in spellings}
+    if not declared:
+        text = text.map({spelling: usual[_essence(spelling)] for spelling in spellings})
     levels = declared or [usual[key] for key in sorted(usual)]
     if reference is not None:
         check_choice(f"level of {name}", str(reference), levels)
@@ -103,7 +110,10 @@ class Covariates:
         if matrix.columns[0] != "Intercept":
             raise InputError("The covariates cannot drop the intercept: it is the family's own location.")
         names = [
-            re.sub(r"C\((\w+)[^\[]*\)\[", r"\1[", name).replace("[T.", "[").replace("`", "")
+            re.sub(r"C\((\w+)[^\[]*\)\[", r"\1[", name)
+            .replace("[T.", "[")
+            .replace("`", "")
+            .replace(".0]", "]")
             for name in matrix.columns[1:]
         ]
         x = matrix.to_numpy(float)[:, 1:]

@@ -1,7 +1,7 @@
 """Reading a table of estimated effects, in the layouts that users and genetics programs write."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -60,6 +60,7 @@ COLUMNS = {
     "replication_estimate": ("replication_estimate", "replication_beta", "beta_rep", "rep_beta"),
     "replication_se": ("replication_se", "se_rep", "rep_se"),
 }
+_CHECKED_ROWS = 2000
 _LAYOUTS = {
     "GWAS-SSF": {"standard_error", "base_pair_location"},
     "PLINK 2": {"#chrom", "id", "test"},
@@ -116,10 +117,16 @@ def _rows_where(table: UserTable, column: str, values: set[str]) -> np.ndarray:
 
 
 def _only_variants(table: UserTable, tally: Tally) -> None:
-    if (test := table.find(["TEST"])) and (
-        additive := _rows_where(table, test, {"add", "add-wgr-lr", "add-wgr-firth"})
-    ).any():
-        tally.leave_out(~additive, f"whose {test} is not ADD")
+    if (test := table.find(["TEST"])) and table.find(["ID", "SNP"]):
+        if (additive := _rows_where(table, test, {"add", "add-wgr-lr", "add-wgr-firth"})).any():
+            tally.leave_out(~additive, f"whose {test} is not ADD")
+        elif (
+            table.find(["#CHROM", "CHROM", "CHR"]) and len(kinds := table.text(test).drop_null().unique()) > 1
+        ):
+            raise InputError(
+                f"Column {test!r} has {listing(kinds.to_pylist())} and no ADD, so it is not clear which rows "
+                "are variants. Keep only those."
+            )
     if extra := table.find(["EXTRA"]):
         tally.leave_out(_rows_where(table, extra, {"test_fail"}), "marked TEST_FAIL")
 
@@ -154,6 +161,119 @@ def _find_columns(table: UserTable, stated: Mapping[str, str]) -> dict[str, str]
     return columns
 
 
+class _Reader:
+    def __init__(self, table: UserTable, columns: Mapping[str, str]) -> None:
+        self.table, self.columns, self.tally = table, columns, Tally(table)
+        _only_variants(table, self.tally)
+        estimate = table.numbers(columns["estimate"]) if "estimate" in columns else None
+        self.is_ratio = "ratio" in columns and (estimate is None or bool(np.isnan(estimate).all()))
+        self.effect = columns["ratio" if self.is_ratio else "estimate"]
+        self.estimate = self._on_scale(self.effect, True) if self.is_ratio or estimate is None else estimate
+        self.tally.leave_out(~np.isfinite(self.estimate), f"with no {self.effect}")
+
+    def _on_scale(self, column: str, is_ratio: bool) -> np.ndarray:
+        values = self.table.numbers(column)
+        if is_ratio:
+            self.tally.refuse(
+                values <= 0,
+                f"Column {column!r} is 0 or less",
+                "A ratio is positive. If these are log ratios, name them with --estimate.",
+            )
+        return np.log(values) if is_ratio else values
+
+    def _positive(self, column: str) -> np.ndarray:
+        se = self.table.numbers(column)
+        self.tally.refuse(
+            se <= 0,
+            f"Column {column!r} is 0 or less",
+            "A standard error is positive: give more digits, or leave the cell empty.",
+        )
+        return se
+
+    def standard_errors(self, reach: float, p_sides: int) -> tuple[np.ndarray, list[str]]:
+        """Each row's SE from the best source that it has, and those sources in words."""
+        columns, se, sources = self.columns, np.full(len(self.table), np.nan), []
+        if "se" in columns:
+            se = self._positive(columns["se"])
+            sources.append(f"is {columns['se']!r}" + " (on the log scale)" * self.is_ratio)
+        if (needed := self.tally.used & np.isnan(se)).any() and columns.keys() >= {"lower", "upper"}:
+            lower, upper = (self._on_scale(columns[end], self.is_ratio) for end in ("lower", "upper"))
+            names = f"{columns['lower']!r} and {columns['upper']!r}"
+            amiss = (lower > self.estimate) | (self.estimate > upper) | (lower >= upper)
+            self.tally.refuse(
+                needed & amiss, f"{names} do not enclose {self.effect!r}", "Check their order and scale."
+            )
+            se = np.where(needed, (upper - lower) / (2 * reach), se)
+            sources.append(f"comes from the limits {names}, which are {reach:.3g} SEs from it")
+        role = next((role for role in ("log_p", "p") if role in columns), None)
+        if role and (needed := self.tally.used & np.isnan(se)).any():
+            z = -ndtri_exp(
+                _log_p_values(self.table, columns[role], role == "log_p", self.tally, needed)
+                - np.log(p_sides)
+            )
+            if p_sides == 1:
+                self.tally.refuse(
+                    needed & (z * self.estimate < 0),
+                    f"The one-sided {columns[role]!r} contradicts the sign of {self.effect!r}",
+                    "It is below 0.5 just when the effect is positive.",
+                )
+            se = np.where(needed, np.abs(self.estimate / z), se)
+            sources.append(
+                f"comes from the {'two' if p_sides == 2 else 'one'}-sided p-value in {columns[role]!r}"
+            )
+        self.tally.leave_out(~(np.isfinite(se) & (se > 0)), "with nothing to give a standard error")
+        return se, sources
+
+    def replication(self) -> tuple[np.ndarray, np.ndarray] | None:
+        if "replication_se" not in self.columns:
+            return None
+        column = self.columns["replication_estimate"]
+        again = self._on_scale(column, self.is_ratio and "beta" not in plain(column))
+        return again[self.tally.used], self._positive(self.columns["replication_se"])[self.tally.used]
+
+
+def _clearly_nearer(misses: np.ndarray, other_misses: np.ndarray, least: float) -> bool:
+    """Whether another reading of a table explains its redundant columns much better than ours does."""
+    known = np.isfinite(misses + other_misses)
+    return bool(
+        known.any() and np.mean(np.abs(misses[known])) > max(least, 3 * np.mean(np.abs(other_misses[known])))
+    )
+
+
+def _check_scale(table: UserTable, columns: Mapping[str, str], is_ratio: bool, reach: float) -> None:
+    """Refuse ratios that pass for differences, which all look significant, and SEs of the ratio itself."""
+    sample = replace(table, columns=[column[:_CHECKED_ROWS] for column in table.columns])
+    roles = ("ratio" if is_ratio else "estimate", "se", "lower", "upper", "p")
+    value, se, lower, upper, p = (
+        sample.parse(columns[role])[0] if role in columns else np.full(len(sample), np.nan) for role in roles
+    )
+    z, log_width = -ndtri(p / 2), np.log(upper / lower)
+    if is_ratio:
+        implied = np.where(np.isfinite(log_width), log_width / (2 * reach), np.abs(np.log(value) / z))
+        if _clearly_nearer(np.log(se / implied), np.log(se / value / implied), 0.05):
+            raise InputError(
+                f"Column {columns['se']!r} looks like the SE of the ratio, not of its log. Use the limits "
+                "with "
+                "--lower and --upper, or the p-value with --p."
+            )
+    elif not (value <= 0).any() and (
+        _clearly_nearer(
+            ((lower + upper) / 2 - value) / (upper - lower),
+            (np.log(lower * upper) / 2 - np.log(value)) / log_width,
+            0.02,
+        )
+        or (
+            _clearly_nearer(value / se - z, np.abs(np.log(value)) / se - z, 1)
+            and np.nanmedian(np.abs(np.abs(np.log(value)) / se - z)) < 0.1
+        )
+    ):
+        raise InputError(
+            f"Going by its limits or p-values, {columns['estimate']!r} looks like a ratio. Name it with "
+            "--ratio "
+            "(ratio= in Python). If it is a difference, name its standard error with --se."
+        )
+
+
 @np.errstate(all="ignore")
 def read_effects(
     source: Source, stated: Mapping[str, str], ci_level: float = 0.95, p_sides: int = 2, **file_options: Any
@@ -163,109 +283,22 @@ def read_effects(
     table = read_table(
         source, [*stated.values(), *(name for names in COLUMNS.values() for name in names)], **file_options
     )
-    columns, tally = _find_columns(table, stated), Tally(table)
-    _only_variants(table, tally)
-    estimate = table.numbers(columns["estimate"]) if "estimate" in columns else None
-    is_ratio = "ratio" in columns and (estimate is None or bool(np.isnan(estimate).all()))
-    effect = columns["ratio" if is_ratio else "estimate"]
-
-    def on_scale(column: str, logged: bool = is_ratio) -> np.ndarray:
-        values = table.numbers(column)
-        if logged:
-            tally.refuse(
-                values <= 0,
-                f"Column {column!r} is 0 or less",
-                "A ratio is positive. If these are log ratios, name them with --estimate.",
-            )
-        return np.log(values) if logged else values
-
-    estimate = on_scale(effect) if is_ratio or estimate is None else estimate
-    tally.leave_out(~np.isfinite(estimate), f"with no {effect}")
-    se, sources = np.full(len(table), np.nan), []
-    if "se" in columns:
-        se = table.numbers(columns["se"])
-        tally.refuse(
-            se <= 0,
-            f"Column {columns['se']!r} is 0 or less",
-            "A standard error is positive: give more digits, or leave the cell empty.",
-        )
-        sources.append(f"is {columns['se']!r}" + " (on the log scale)" * is_ratio)
-    if (needed := tally.used & np.isnan(se)).any() and columns.keys() >= {"lower", "upper"}:
-        lower, upper = on_scale(columns["lower"]), on_scale(columns["upper"])
-        names = f"{columns['lower']!r} and {columns['upper']!r}"
-        tally.refuse(
-            needed & ((lower > estimate) | (estimate > upper) | (lower >= upper)),
-            f"{names} do not enclose {effect!r}",
-            "Check their order and scale.",
-        )
-        if not is_ratio:
-            _refuse_hidden_ratios(estimate, lower, upper, needed, effect)
-        se = np.where(needed, (upper - lower) / (2 * ndtri((1 + ci_level) / 2)), se)
-        sources.append(f"comes from the {100 * ci_level:g}% limits {names}")
-    if (needed := tally.used & np.isnan(se)).any() and (
-        role := next((r for r in ("log_p", "p") if r in columns), None)
-    ):
-        z = np.abs(
-            ndtri_exp(
-                _log_p_values(table, columns[role], role == "log_p", tally, needed)[needed] - np.log(p_sides)
-            )
-        )
-        se = np.array(se)
-        se[needed] = np.abs(estimate[needed]) / z
-        sources.append(
-            f"comes from the {'two' if p_sides == 2 else 'one'}-sided p-value in {columns[role]!r}"
-        )
-    tally.leave_out(~(np.isfinite(se) & (se > 0)), "with nothing to give a standard error")
-    replication = None
-    if "replication_se" in columns:
-        again, again_se = (
-            on_scale(
-                columns["replication_estimate"],
-                is_ratio and "beta" not in plain(columns["replication_estimate"]),
-            ),
-            table.numbers(columns["replication_se"]),
-        )
-        tally.refuse(
-            again_se <= 0,
-            f"Column {columns['replication_se']!r} is 0 or less",
-            "A standard error is positive.",
-        )
-        replication = again[tally.used], again_se[tally.used]
+    columns, reach = _find_columns(table, stated), float(ndtri((1 + ci_level) / 2))
+    reader = _Reader(table, columns)
+    se, sources = reader.standard_errors(reach, p_sides)
+    _check_scale(table, columns, reader.is_ratio, reach)
     header = set(map(plain, table.names))
     layout = next((f"The layout is {name}. " for name, marks in _LAYOUTS.items() if marks <= header), "")
-    scale = ", a ratio, corrected on the log scale" * is_ratio
+    scale = ", a ratio, corrected on the log scale" * reader.is_ratio
     understood = [
-        *tally.summary(),
-        f"{layout}The effect is {effect!r}{scale}. Its SE {', or else '.join(sources)}.",
+        *reader.tally.summary(),
+        f"{layout}The effect is {reader.effect!r}{scale}. Its SE {', or else '.join(sources)}.",
     ]
-    if replication:
+    if replication := reader.replication():
         understood.append(
             f"Replications are in {columns['replication_estimate']!r} and {columns['replication_se']!r}."
         )
+    used = reader.tally.used
     return Effects(
-        table,
-        np.flatnonzero(tally.used),
-        estimate[tally.used],
-        se[tally.used],
-        is_ratio,
-        replication,
-        understood,
+        table, np.flatnonzero(used), reader.estimate[used], se[used], reader.is_ratio, replication, understood
     )
-
-
-def _refuse_hidden_ratios(
-    estimate: np.ndarray, lower: np.ndarray, upper: np.ndarray, rows: np.ndarray, column: str
-) -> None:
-    """Ratios taken for differences would all look significant. Their limits give them away."""
-    estimate, lower, upper = (
-        values[rows & np.isfinite(lower + upper)] for values in (estimate, lower, upper)
-    )
-    if len(estimate) and (lower > 0).all():
-        off_centre = np.abs((lower + upper) / 2 - estimate) / (upper - lower)
-        off_centre_in_logs = np.abs(np.log(lower * upper) / 2 - np.log(estimate)) / np.log(upper / lower)
-        if np.median(off_centre) > max(0.02, 2 * np.median(off_centre_in_logs)):
-            raise InputError(
-                f"The limits are symmetric about {column!r} on the log scale, so it looks like a ratio. Name "
-                "it with "
-                f"--ratio (ratio= in Python). If it is a difference, give its standard error."
-            )

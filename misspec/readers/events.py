@@ -29,7 +29,7 @@ _EVENT_WORDS = {
 _CENSORED_WORDS = {"alive", "living", "censored", "censor", "no event", "diseasefree", "disease free"}
 _YES_NO = {"true": "1", "t": "1", "yes": "1", "y": "1", "false": "0", "f": "0", "no": "0", "n": "0"}
 # In a column with such a name, 1 is as often the censored as the event.
-_TWO_WAY_NAME = r"(^|[^a-z])(cens|censor|censored|censoring|cnsr|alive|survived|living)($|[^a-z])"
+_TWO_WAY_NAME = r"censor|cnsr|cens($|[^a-z])|(^|[^a-z])(alive|survived|living)($|[^a-z])"
 
 
 def _code(value: object) -> str:

@@ -82,7 +82,7 @@ def read_delimited(
         sample = stream.read(_SAMPLE_BYTES)
     text = codecs.getincrementaldecoder(encoding)().decode(sample).lstrip("\ufeff")
     if "\0" in text:
-        raise UnicodeError
+        raise InputError(f"{path} has NUL characters. If it is UTF-16 text, give --encoding utf-16.")
     lines = [line.rstrip("\n") for line in io.StringIO(text, newline=None)][: 2 * _HEADER_ROWS]
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty.")
@@ -146,6 +146,7 @@ def read_workbook(
     import pandas as pd
 
     book = pd.read_excel(path, sheet_name=None, header=None, dtype=str, keep_default_na=False)
+    book = {name: cells.fillna("#ERROR") for name, cells in book.items()}  # pandas reads #DIV/0! as NaN
     if sheet is not None and sheet not in book:
         raise InputError(f"{path} has no sheet {sheet!r}. It has {listing(book)}.")
     found = {

@@ -19,6 +19,7 @@ type Source = str | os.PathLike[str] | pd.DataFrame
 
 MISSING = ("", "na", "n/a", "#na", "#n/a", "nan", "-nan", "null", ".", "-", "?", "<na>", "\\n")
 _MISSING_AS_WRITTEN = pa.array(["", "NA", "#NA", "."])
+_TOTALS, _LAST_ROWS = ("total", "totals", "grand total", "sum"), 5
 _SPACER = r"[ \x{a0}\x{202f}']"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$"
 
@@ -139,6 +140,10 @@ class UserTable:
             or pa.types.is_decimal(column.type)
         ):
             return column.cast(pa.float64(), safe=False).to_numpy(), none
+        if pa.types.is_temporal(column.type):
+            raise InputError(
+                f"Column {name!r} holds dates or durations. Turn it into a number, such as days of follow-up."
+            )
         if _is_text(column) and self.separator != ";" and self.decimal != ",":
             try:
                 with ThreadPoolExecutor(pa.cpu_count()) as pool:
@@ -224,6 +229,8 @@ def read_table(
         )
     elif not Path(source).is_file():
         raise InputError(f"There is no file {source}.")
+    elif not Path(source).stat().st_size:
+        raise InputError(f"{source} is empty.")
     else:
         try:
             table = _from_path(Path(source), {plain(name) for name in expected if name}, encoding, sheet)
@@ -243,6 +250,11 @@ class Tally:
     def __init__(self, table: UserTable) -> None:
         self._table, self.used, self._blank = table, np.ones(len(table), bool), 0
         self._reasons: list[str] = []
+        ending = np.arange(len(table))[-_LAST_ROWS:]
+        for row, cell in zip(ending, table.columns[0][-_LAST_ROWS:].to_pylist(), strict=True):
+            if plain(cell).rstrip(":") in _TOTALS:
+                self.used[row] = False
+                self._reasons.append(f"the row labelled {cell!r}")
 
     def leave_out(self, flags: Any, reason: str) -> None:
         rows = np.flatnonzero(self.used & flags)

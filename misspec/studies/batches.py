@@ -82,7 +82,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.data)
 
-    @property
+    @cached_property
     def seeds(self) -> np.ndarray:
         """A seed for each data set's fits, apart from the stream that generated it."""
         base = np.random.SeedSequence(self.cell.entropy).generate_state(1, np.uint64)

@@ -52,6 +52,16 @@ class _FrozenPrior:
                 "A Potential cannot be simulated from. Pass `simulate`, a function of (rng, parameters by "
                 "name) that returns the data."
             )
+        rng = np.random.default_rng(0)
+        for drawn in (self._drawn(rng) for _ in range(20)):
+            if outside := [
+                n.removeprefix(_TRUE) for n in drawn if n.startswith(_TRUE) and np.isnan(drawn[n]).any()
+            ]:
+                raise InputError(
+                    f"The transform of {listing(outside)} restricts its prior, as an ordering does, so PyMC "
+                    "cannot "
+                    "draw from it. Pass `generate`, a study's generator that does."
+                )
         if simulate:
             Wants(simulate, skip=1).check(
                 "The simulator", {"the model": list(self._model.named_vars), "the data": example}
@@ -86,12 +96,16 @@ class _FrozenPrior:
             find_rng_nodes(list(outputs.values())),
         )
 
-    def generate(self, rng: np.random.Generator) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Parameters from the prior, and data from the likelihood."""
+    @np.errstate(all="ignore")
+    def _drawn(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         names, draw, streams = self._draw
         for stream, own in zip(streams, rng.spawn(len(streams)), strict=True):
             stream.set_value(own, borrow=True)
-        drawn = dict(zip(names, map(np.array, draw()), strict=True))
+        return dict(zip(names, map(np.array, draw()), strict=True))
+
+    def generate(self, rng: np.random.Generator) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Parameters from the prior, and data from the likelihood."""
+        drawn = self._drawn(rng)
         if self._simulate:
             known = self._example | {
                 name: value for name, value in drawn.items() if not name.startswith(_TRUE)
@@ -145,10 +159,7 @@ class Calibration(Reportable):
     @cached_property
     def tests(self) -> dict[str, Uniformity]:
         if self.ranks.notna().sum().min() < 20:
-            raise InputError(
-                "Too few fits succeeded to judge calibration: "
-                f"{listing(self.result.estimates['reason'].unique(), 3)}"
-            )
+            raise InputError(f"Too few fits succeeded to judge calibration: {' '.join(self.result.heading)}")
         return {
             name: Uniformity.of(own.dropna().to_numpy(), FALSE_ALARMS / self.ranks.shape[1])
             for name, own in self.ranks.items()

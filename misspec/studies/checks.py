@@ -52,9 +52,9 @@ class Predictive:
 
     def reading(self) -> Reading:
         verdict = (
-            "The data look unlike data from the model"
+            "The data's overall distribution is unlike the model's"
             if self.p_value < 0.05
-            else "The data look like data from the model"
+            else "The data's overall distribution is like the model's"
         )
         return Reading("posterior predictive", self.p_value < 0.05, f"{verdict} (p = {self.p_value:.3f}).")
 
@@ -121,6 +121,12 @@ def sensitivity_reading(sample: Sample) -> Reading:
 def _observed_predictive(sample: Sample) -> Reading:
     """Compares the ECDF of the observed variable that fits worst. `pm.Censored` censors its replicates."""
     model = sample.problem.build(sample.rows[0])
+    if any(rv.owner.op.name in ("bernoulli", "categorical") for rv in model.observed_RVs):
+        return Reading(
+            "posterior predictive",
+            False,
+            "Not available: any model matches the overall shares of a few categories.",
+        )
     if not model.observed_RVs:
         return Reading("posterior predictive", False, "Not available: a Potential cannot be simulated from.")
     variables = sample.variables
@@ -174,8 +180,8 @@ class InformationRatio(OnPointwise):
     def describe(self) -> str:
         return f"The information-matrix check of: {self.base.describe()}"
 
-    def offer(self, name: str, cell: Cell, wanted: Collection[str]) -> Offer:
-        offer = super().offer(name, cell, ())
+    def offer(self, name: str, cell: Cell, wanted: Mapping[str, Any]) -> Offer:
+        offer = super().offer(name, cell, {})
         if "information_ratio" not in wanted and not offer.error:
             raise InputError(f"Method {name!r} needs a true value named 'information_ratio'.")
         return (

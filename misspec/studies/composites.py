@@ -1,6 +1,6 @@
 """Methods made of other methods: picking the best by LOO, and stacking."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -47,7 +47,7 @@ class _Composite(Estimator):
             raise InputError("A composite takes a dict of two or more names and their PyMC factories.")
         self.parts = list(self.members.values())
 
-    def offer(self, name: str, cell: Cell, wanted: Collection[str]) -> Offer:
+    def offer(self, name: str, cell: Cell, wanted: Mapping[str, Any]) -> Offer:
         offers = [member.offer(f"{name}: {own}", cell, wanted) for own, member in self.members.items()]
         takes = {taken for offer in offers for taken in offer.takes}
         if error := next((offer.error for offer in offers if offer.error), ""):
@@ -98,9 +98,11 @@ class _Mixture(Posterior):
     def __init__(self, parts: Sequence[tuple[Draws, float]], chosen: str) -> None:
         ess = 1 / sum(share**2 / draws.columns["ess"][0] for draws, share in parts)
         super().__init__(parts[0][0].positions, {"sampler": "stacking", "ess": ess, "chosen": chosen})
-        self._parts = parts
+        self._parts, self.labels = parts, parts[0][0].labels
 
     def marginals(self, names: Sequence[str]) -> dict[str, Marginals]:
+        if any(draws.labels.get(n, own) != own for draws, _ in self._parts for n, own in self.labels.items()):
+            raise ValueError("the stacked models order their coordinates differently")
         values = [draws.values(names) for draws, _ in self._parts]
         weights = np.hstack([share * draws.weights for draws, share in self._parts])
         return {

@@ -4,6 +4,7 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
@@ -18,6 +19,7 @@ from misspec.studies.compiler.clock import working_time
 from misspec.studies.design import Design
 from misspec.studies.estimator import Estimator
 from misspec.studies.layout import Estimand
+from misspec.studies.posterior import Posterior
 from misspec.studies.rows import tabulate
 from misspec.studies.scenarios import Scenario
 
@@ -91,6 +93,23 @@ class Engine:
                 notes += [f"Method {name!r} is slower because {note}." for note in method.notes(cell)]
             table = pa.concat_tables(tables, promote_options="default")
             return Finished(task, table, seconds, working_time() - started, notes)
+
+    def densities(self, scenario: int, replicate: int | None, label: str) -> tuple[dict[str, Any], float]:
+        """For one data set, each method's weighted draws of an estimand, and its true value."""
+        cell, by_method, truth = self.cell(scenario), {}, np.nan
+        batch = cell.batch(cell.pilot.replicates[:1] if replicate is None else [replicate])
+        for name, method in self.methods.items() if len(batch) else ():
+            layout = self.layouts[cell.scenario.key, name]
+            for own in (estimand for estimand in layout if label in estimand.labels):
+                element = own.labels.index(label)
+                with suppress(Exception):  # the table of estimates has the reason why this fit failed
+                    truth = own.read(batch.truths[0][own.name])[element]
+                    (posterior,) = method.shared_fit(batch)
+                    assert isinstance(posterior, Posterior)
+                    by_method[name] = posterior.marginals([e.name for e in layout])[own.name].weighted(
+                        element
+                    )
+        return by_method, truth
 
     def packed(self) -> bytes:
         """The engine for a worker. Cloudpickle carries functions from notebooks and scripts by value."""

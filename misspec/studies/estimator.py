@@ -5,7 +5,7 @@ import functools
 import inspect
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,7 +31,7 @@ class Estimator(ABC):
     """Methods whose fits this one builds on, and which it shares with the rest of the study."""
 
     @abstractmethod
-    def offer(self, name: str, cell: Cell, wanted: Collection[str]) -> Offer:
+    def offer(self, name: str, cell: Cell, wanted: Mapping[str, Any]) -> Offer:
         """Look at a scenario before the run, and raise an InputError if the method is plainly wrong."""
 
     @abstractmethod

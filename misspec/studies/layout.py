@@ -17,32 +17,47 @@ from misspec.studies.estimator import Estimator, Offer
 
 @dataclass(frozen=True)
 class Estimand:
-    """A true value as one method sees it.
-
-    `order` rearranges a labelled truth to match the model's coordinate.
-    """
+    """A true value as one method sees it. `keys` are the labels by which a labelled truth is read."""
 
     name: str
     shape: tuple[int, ...]
     labels: tuple[str, ...]
-    order: tuple[int, ...] | None = None
+    keys: tuple[str, ...] = ()
+
+    def read(self, truth: Any) -> np.ndarray:
+        """One replicate's true values, flat. A label that it lacks gives NaN."""
+        values = _true_array(truth).ravel()
+        if self.keys and (own := labels_of(truth)):
+            by_label = dict(zip(own, values, strict=False))
+            return np.array([by_label.get(key, np.nan) for key in self.keys])
+        return values
+
+    def places(self, labels: Sequence[str]) -> np.ndarray:
+        """Where a method's elements belong, if they have these labels."""
+        if not (self.keys and labels):
+            return np.arange(len(self.labels))
+        if sorted(labels) != sorted(self.keys):
+            raise ValueError(f"{self.name!r} is labelled {listing(labels)} in place of {listing(self.keys)}")
+        return np.array([self.keys.index(text) for text in labels])
 
 
-def true_array(value: Any) -> np.ndarray:
+def _true_array(value: Any) -> np.ndarray:
     return np.asarray(list(value.values()) if isinstance(value, Mapping) else value, dtype=float)
 
 
-def _truth_labels(value: Any) -> list[str] | None:
-    if isinstance(value, Mapping) or (
-        isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex)
-    ):
-        return [label(key) for key in dict(value)]
-    return None
+def size_of(truth: Any) -> int:
+    return len(truth) if isinstance(truth, Mapping) else int(np.size(truth))
+
+
+def labels_of(value: Any) -> tuple[str, ...]:
+    """The labels of a dict, or of a Series that has an index of its own."""
+    is_labelled = isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex)
+    return tuple(map(label, value.keys())) if is_labelled or isinstance(value, Mapping) else ()
 
 
 def _estimand(method: str, name: str, truth: Any, offer: Offer, others: Collection[Offer]) -> Estimand:
     try:
-        shape = true_array(truth).shape
+        shape = _true_array(truth).shape
     except (TypeError, ValueError):
         raise InputError(f"The true value {name!r} must be a number or an array of numbers.") from None
     offered = tuple(offer.shapes.get(name, shape))
@@ -50,7 +65,7 @@ def _estimand(method: str, name: str, truth: Any, offer: Offer, others: Collecti
         raise InputError(
             f"The true value {name!r} has shape {shape}, but in method {method!r} it has {offered}."
         )
-    own, axes, order = _truth_labels(truth), [], None
+    own, axes = list(labels_of(truth)), []
     for axis, length in enumerate(shape):
         # A method without coordinates takes another's, so that their rows pair up.
         known = [
@@ -64,10 +79,9 @@ def _estimand(method: str, name: str, truth: Any, offer: Offer, others: Collecti
             raise InputError(
                 f"The true value {name!r} is labelled {listing(own)}, but the model has {listing(axes[0])}."
             )
-        order = tuple(own.index(text) for text in axes[0]) if offer.coords.get(name) else None
-        axes[0] = axes[0] if order else own
+        axes[0] = axes[0] if offer.coords.get(name) else own
     labels = [f"{name}[{', '.join(texts)}]" for texts in itertools.product(*axes)] if shape else [name]
-    return Estimand(name, shape, tuple(labels), order)
+    return Estimand(name, shape, tuple(labels), tuple(axes[0]) if own and len(shape) == 1 else ())
 
 
 class Inspection:

@@ -1,8 +1,9 @@
 """A user's function as a method: a PyMC factory with a sampler, or a plain function."""
 
+import itertools
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import is_dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import is_dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,17 +11,18 @@ import numpy as np
 import pymc as pm
 
 from misspec.errors import InputError, check_choice, describe
-from misspec.models.numeric import evaluate
 from misspec.studies.arguments import Wants
 from misspec.studies.batches import Batch, Cell, copied, digest
-from misspec.studies.compiler.factory import CompiledFactory, Examples
-from misspec.studies.compiler.graph import ModelGraph, variable_names
+from misspec.studies.compiler.factory import CompiledFactory, Examples, Match
+from misspec.studies.compiler.graph import ModelGraph
 from misspec.studies.compiler.rebuilt import Anatomy
 from misspec.studies.estimator import Estimator, Offer, source_digest, summary_line
+from misspec.studies.layout import size_of
+from misspec.studies.offers import model_offer, refuse_overlapping_terms, try_out
 from misspec.studies.posterior import Failure, Outcome
 from misspec.studies.reported import as_answers, report
 from misspec.studies.samplers import SAMPLERS
-from misspec.studies.samplers.contract import DrawsByName, Pilot, Problem, Sampler, derive, takes_all_draws
+from misspec.studies.samplers.contract import Pilot, Problem, Sampler
 
 
 class Method(Estimator):
@@ -67,88 +69,62 @@ class Method(Estimator):
     def _sampler_text(self) -> str:
         return repr(self.sampler) if is_dataclass(self.sampler) else type(self.sampler).__name__
 
-    def _call(self, cell: Cell, data: Mapping[str, Any]) -> Any:
-        return self.function(**self._wants.pick({**cell.scenario.values, **copied(data)}))
+    def _call(self, batch: Batch, position: int) -> Any:
+        given = {**batch.cell.scenario.values, **copied(batch.data[position])}
+        if "rng" in self._wants.names:
+            given.setdefault("rng", np.random.default_rng(batch.seeds[position]))
+        return self.function(**self._wants.pick(given))
+
+    def _outputs(self, batch: Batch) -> Iterator[tuple[Any, Mapping[str, Any]]]:
+        """The model or the answers, with the data, for each data set that gives any.
+
+        If none does, the error.
+        """
+        failure: Exception | None = ValueError("the scenario gave no data")
+        for position, data in enumerate(batch.data):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    output = self._call(batch, position)
+                output = output if isinstance(output, pm.Model) else as_answers(output)
+            except Exception as error:
+                failure = failure and error
+            else:
+                failure = None
+                yield output, data
+        if failure:
+            yield failure, {}
 
     def example(self, cell: Cell) -> tuple[Any, Mapping[str, Any]]:
-        """The first model or answers that the pilot gives, or else the error, with the data."""
+        """The first of the pilot's outputs."""
+        return cell.memory.once(("example", id(self.function)), lambda: next(self._outputs(cell.pilot)))
 
-        def first() -> tuple[Any, Mapping[str, Any]]:
-            failure: Exception = ValueError("the scenario gave no data")
-            for data in cell.pilot.data:
-                try:
-                    with warnings.catch_warnings(action="ignore"):
-                        output = self._call(cell, data)
-                    return output if isinstance(output, pm.Model) else as_answers(output), data
-                except Exception as error:
-                    failure = error
-            return failure, {}
+    def _arguments(self, cell: Cell) -> dict[str, Any]:
+        """All that an estimand's function may take, but for the data and the draws."""
+        return {**cell.scenario.values, **self._wants.defaults, **self._wants.pick(cell.scenario.values)}
 
-        return cell.memory.once(("example", id(self.function)), first)
-
-    def offer(self, name: str, cell: Cell, wanted: Collection[str]) -> Offer:
-        if not len(cell.pilot):
-            return Offer(error="the scenario gave no data", takes=self._wants.pick(cell.scenario.values))
-        sources = {
-            "the data": {n for data in cell.pilot.data for n in data},
-            "the scenario": cell.scenario.values,
-        }
-        self._wants.check(f"Method {name!r}", sources)
-        output, data = self.example(cell)
+    def offer(self, name: str, cell: Cell, wanted: Mapping[str, Any]) -> Offer:
         takes = {
             n for f in (self.function, *self.estimands.values()) for n in Wants(f).pick(cell.scenario.values)
         }
-        if isinstance(output, Exception):
-            return Offer(error=describe(output), takes=takes)
-        if not isinstance(output, pm.Model):
-            return Offer(
-                list(output), {n: a.shape[1:] for n, a in output.items() if n in wanted}, takes=takes
-            )
-        if not output.free_RVs:
-            raise InputError(f"The model of method {name!r} has no free parameters.")
-        variables = variable_names(output)
-        for estimand, function in self.estimands.items():
-            wants, known = Wants(function), {"the model": variables, **sources}
-            if len(wants.names) != 1 or not takes_all_draws(
-                wants, [n for names in known.values() for n in names]
-            ):
-                wants.check(f"Estimand {estimand!r} of method {name!r}", known)
-        names = list(dict.fromkeys([*variables, *self.estimands]))
-        shapes = {n: output[n].type.shape if n in variables else () for n in names if n in wanted}
-        if unknown := [n for n, shape in shapes.items() if None in shape or n in self.estimands]:
-            trial = self._at_start(name, output, unknown, {**cell.scenario.values, **data})
-            shapes |= {n: value.shape[1:] for n, value in trial.items()}
-        dims = {n: output.named_vars_to_dims.get(n, ()) for n in shapes if n not in self.estimands}
-        return Offer(names, shapes, {n: [output.coords.get(dim) for dim in dims[n]] for n in dims}, takes)
-
-    def _at_start(
-        self, name: str, model: pm.Model, names: list[str], arguments: Mapping[str, Any]
-    ) -> dict[str, np.ndarray]:
-        """Some estimands at a few points beside the initial one, as a trial of the user's functions."""
-        graph, count = ModelGraph(model), 7
-        points = evaluate([graph.start])[0] + np.linspace(0.1, 0.2, count)[:, None]
-        draws = DrawsByName(
-            variable_names(model),
-            lambda n: evaluate(graph.variables([n]), {graph.point: points}, each_row=True)[0],
-        )
-        values = {n: draws[n] for n in names if n not in self.estimands}
-        for estimand in set(names) & self.estimands.keys():
-            function = self.estimands[estimand]
-            try:
-                values[estimand] = derive(
-                    function, Wants(function), draws, {**self._wants.defaults, **arguments}
-                )
-            except Exception as error:
-                raise InputError(
-                    f"Estimand {estimand!r} of method {name!r} raised {describe(error)}. "
-                    f"The model's variables are {', '.join(draws)}."
-                ) from error
-            if values[estimand].shape[:1] != (count,):
-                raise InputError(
-                    f"Estimand {estimand!r} of method {name!r} must give a value for each draw, on its first "
-                    "axis."
-                )
-        return values
+        if len(cell.pilot):
+            supplied = {n for data in cell.pilot.data for n in data}
+            sources = {
+                "the data": supplied,
+                "the scenario": cell.scenario.values,
+                "for a plain function": ["rng"],
+            }
+            self._wants.check(f"Method {name!r}", sources)
+        for output, data in itertools.chain([self.example(cell)], self._outputs(cell.pilot)):
+            if isinstance(output, Exception):
+                return Offer(error=describe(output), takes=takes)
+            if isinstance(output, pm.Model):
+                offer = model_offer(name, output, self.estimands, wanted, self._arguments(cell) | dict(data))
+            else:
+                offer = Offer(list(output), {n: a.shape[1:] for n, a in output.items() if n in wanted})
+            # A data set that lacks a group has a shorter vector, and does not speak for the scenario.
+            if all(np.prod(shape) >= size_of(wanted[n]) for n, shape in offer.shapes.items()):
+                break
+        return replace(offer, takes=takes)
 
     def require_pointwise(self, name: str, cell: Cell) -> ModelGraph:
         """Refuse a method that is not a model with a log-likelihood term for each observation."""
@@ -157,7 +133,7 @@ class Method(Estimator):
         try:
             if graph is None:
                 raise InputError("This needs a PyMC model, not a plain function.")
-            _ = graph.pointwise
+            refuse_overlapping_terms(graph, *self.example(cell))
         except InputError as error:
             raise InputError(f"Method {name!r}: {error}") from None
         return graph
@@ -165,10 +141,11 @@ class Method(Estimator):
     def behaviour(self, cell: Cell) -> str:
         output, data = self.example(cell)
         if not isinstance(output, pm.Model):
-            return digest(None if isinstance(output, Exception) else output)
-        anatomy = Anatomy(output)
-        arguments = {**cell.scenario.values, **data}
-        derived = self._at_start("", output, list(self.estimands), arguments) if self.estimands else {}
+            return digest([answers for answers, _ in self._outputs(cell.pilot) if isinstance(answers, dict)])
+        anatomy, arguments = Anatomy(output), self._arguments(cell) | dict(data)
+        derived = (
+            try_out("", output, self.estimands, list(self.estimands), arguments) if self.estimands else {}
+        )
         return digest(anatomy.outline(), anatomy.data, derived, self._sampler_text)
 
     def source(self) -> str | None:
@@ -194,27 +171,20 @@ class Method(Estimator):
         examples = cell.memory.once(
             ("examples", id(self.function)), lambda: Examples([wants.pick(d) for d in cell.pilot.data])
         )
-        groups: dict[Any, dict[int, Any]] = {}
-        for position, data in enumerate(batch.data):
+        groups: dict[Match, dict[int, Any]] = {}
+        for position, data in enumerate(map(wants.pick, batch.data)):
             try:
-                template, values = (
-                    compiled.match_once(wants.pick(data))
-                    if cell.is_real
-                    else compiled.match(wants.pick(data), examples)
-                )
+                match, values = compiled.match_once(data) if cell.is_real else compiled.match(data, examples)
             except Exception as error:
                 yield Failure(np.array([position]), describe(error))
             else:
-                groups.setdefault(template, {})[position] = values
+                groups.setdefault(match, {})[position] = values
         pilot = cell.memory.once(
             ("pilot", id(self.function)),
             lambda: Pilot(lambda: [p for p in self.problems(cell.pilot) if isinstance(p, Problem)]),
         )
-        seeds, settings = (
-            batch.seeds,
-            {**cell.scenario.values, **wants.defaults, **wants.pick(cell.scenario.values)},
-        )
-        for template, group in groups.items():
+        seeds, settings = batch.seeds, self._arguments(cell)
+        for (template, labels), group in groups.items():
             positions, datasets = np.array(list(group)), list(group.values())
             for first in range(0, len(group), template.capacity):
                 chunk = slice(first, first + template.capacity)
@@ -228,11 +198,15 @@ class Method(Estimator):
                     pilot,
                     self.estimands,
                     self.function,
+                    dict(labels),
                 )
 
     def fit(self, batch: Batch) -> Iterator[Outcome]:
-        if isinstance(self.example(batch.cell)[0], dict):
-            yield from report(lambda data: self._call(batch.cell, data), batch)
+        example = self.example(batch.cell)[0]
+        if isinstance(example, Exception):  # the pilot does not say what kind of function this is
+            example = next(self._outputs(batch))[0]
+        if not isinstance(example, pm.Model):
+            yield from report(lambda position: self._call(batch, position), batch)
             return
         for problem in self.problems(batch):
             yield from [problem] if isinstance(problem, Failure) else guarded(self.sampler, problem)

@@ -27,6 +27,7 @@ class Posterior(ABC):
 
     def __init__(self, positions: np.ndarray, columns: Mapping[str, Any]) -> None:
         self.positions = positions
+        self.labels: Mapping[str, Sequence[str]] = {}  # of vectors whose order may be their own
         self.columns = {
             name: np.broadcast_to(
                 np.asarray(value, dtype=object if _is_text(value) else float), len(positions)

@@ -33,6 +33,13 @@ def _maximum(problems: Sequence[Problem]) -> tuple[np.ndarray, np.ndarray] | Non
         return None
     typical = np.argsort(peaks.centre[:, 0])[len(peaks.rows) // 2]
     origin, factor = peaks.centre[typical], peaks.factor[typical]
+    # Where a bound is set from the data, one unconstrained point is another parameter value in each data set.
+    first = problems[0]
+    natural = first.evaluate(
+        "to natural", lambda graph: [graph.to_natural], np.tile(origin, (len(first), 1, 1)), first.rows
+    )[0]
+    if not np.allclose(natural, natural[0], rtol=1e-9, atol=0):
+        return None
     axes = 1e-4 * np.vstack([np.zeros(len(origin)), np.eye(len(origin)), -np.eye(len(origin))])
 
     def scores(whitened: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -61,6 +68,7 @@ def _maximum(problems: Sequence[Problem]) -> tuple[np.ndarray, np.ndarray] | Non
 
 def _values(problems: Sequence[Problem], layout: Sequence[Estimand]) -> Iterator[dict[str, Any]]:
     usable = problems and not problems[0].template.graph.discrete and problems[0].dimension <= MOST_PARAMETERS
+    usable = usable and all(problem.labels == problems[0].labels for problem in problems)
     found = _maximum(problems) if usable else None
     for estimand in layout:
         value = error = np.full(len(estimand.labels), np.nan)

@@ -1,7 +1,7 @@
 """Repairs for the width of a misspecified posterior. None of them removes its bias."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -29,7 +29,7 @@ class OnPointwise(Estimator):
             raise InputError("This applies to a PyMC factory or a Method, not to a repair or a composite.")
         self.base, self.parts = base, (base,)
 
-    def offer(self, name: str, cell: Cell, wanted: Collection[str]) -> Offer:
+    def offer(self, name: str, cell: Cell, wanted: Mapping[str, Any]) -> Offer:
         offer = self.base.offer(name, cell, wanted)
         if not offer.error and self.base.require_pointwise(name, cell).discrete:
             raise InputError(f"Method {name!r} needs continuous parameters.")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -21,9 +20,7 @@ from misspec.analysis.tables import Table, write_csv
 from misspec.errors import InputError, check_choice
 from misspec.studies.design import Rule
 from misspec.studies.engine import Engine, Task
-from misspec.studies.layout import true_array
 from misspec.studies.ledger import Ledger
-from misspec.studies.posterior import Posterior
 from misspec.studies.pseudo_true import pseudo_true_table
 from misspec.studies.scenarios import label_of, label_table
 from misspec.studies.single import datatree_of, sample_of
@@ -107,26 +104,7 @@ class Result(Scores, Reportable):
             chosen, [name for name in self.varying if len(chosen) == 1 or chosen[name].nunique() > 1]
         )
         for title, values in zip(titles, chosen.to_dict("index").values(), strict=True):
-            cell = engine.cell(self._scenario_index(values))
-            batch, by_method, truth = (
-                cell.batch(cell.pilot.replicates[:1] if replicate is None else [replicate]),
-                {},
-                np.nan,
-            )
-            for name, method in engine.methods.items() if len(batch) else ():
-                layout = engine.layouts[cell.scenario.key, name]
-                for own in (e for e in layout if estimand in e.labels and e.name in batch.truths[0]):
-                    element = own.labels.index(estimand)
-                    truth = true_array(batch.truths[0][own.name]).ravel()[
-                        own.order[element] if own.order else element
-                    ]
-                    with suppress(Exception):  # the table of estimates has the reason why this fit failed
-                        (posterior,) = method.shared_fit(batch)
-                        assert isinstance(posterior, Posterior)
-                        by_method[name] = posterior.marginals([e.name for e in layout])[own.name].weighted(
-                            element
-                        )
-            found[title] = by_method, truth
+            found[title] = engine.densities(self._scenario_index(values), replicate, estimand)
         return estimand, found
 
     def data(self, replicate: int, **scenario: Any) -> dict[str, Any] | None:
@@ -164,7 +142,10 @@ class Result(Scores, Reportable):
     def heading(self) -> list[str]:
         totals = self.status_counts().drop(columns="method").sum()
         counts = ", ".join(f"{int(totals[status]):,} {status}" for status in ("ok", *LEFT_OUT))
-        return [f"{self.record['title']}: {int(totals['fits']):,} fits ({counts}).", *self.notes]
+        lines = [f"{self.record['title']}: {int(totals['fits']):,} fits ({counts})."]
+        commonest = self.fits.loc[self.fits["status"] != "ok", ["status", "reason"]].value_counts()[:3]
+        lines += [f"{count:,} {status}: {reason}." for (status, reason), count in commonest.items()]
+        return [*lines, *self.notes]
 
     def _main_table(self) -> Table:
         table = self.table()

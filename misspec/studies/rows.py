@@ -10,7 +10,7 @@ from misspec.analysis.marginals import Marginals
 from misspec.errors import InputError, describe
 from misspec.studies.batches import Batch
 from misspec.studies.design import Rule
-from misspec.studies.layout import Estimand, true_array
+from misspec.studies.layout import Estimand
 from misspec.studies.posterior import Failure, Outcome, Posterior
 from misspec.studies.samplers.contract import Draws
 
@@ -27,8 +27,8 @@ _TEXT = ("status", "reason", "gaps", "sampler")
 _FLAGS = ("covered", "rejects", "decision")
 
 
-def _setting(settings: Mapping[str, Any], estimand: Estimand, default: Any) -> list[Any]:
-    return [settings.get(text, settings.get(estimand.name, default)) for text in estimand.labels]
+def _setting(settings: Mapping[str, Any], estimand: Estimand, places: np.ndarray, default: Any) -> list[Any]:
+    return [settings.get(estimand.labels[place], settings.get(estimand.name, default)) for place in places]
 
 
 def _probability(marginals: Marginals, rules: Sequence[Rule | None]) -> np.ndarray:
@@ -46,14 +46,13 @@ class Rows:
         self._batch, self._layout, self._design = batch, layout, batch.cell.design
         self._labels = [text for estimand in layout for text in estimand.labels]
         ends = np.cumsum([0, *(len(estimand.labels) for estimand in layout)])
-        self._spans = {e.name: slice(ends[i], ends[i + 1]) for i, e in enumerate(layout)}
+        self._firsts = {estimand.name: first for estimand, first in zip(layout, ends, strict=False)}
         self._shape = (len(batch) + len(batch.dropped), len(self._labels))
         self._columns: dict[str, np.ndarray] = {}
         for name in FIXED_COLUMNS:
             self._column(name, name in _TEXT)
         self._misshapen = np.zeros(len(batch), bool)
-        for estimand in layout:
-            self._columns["truth"][: len(batch), self._spans[estimand.name]] = self._truths(estimand)
+        self._columns["truth"][: len(batch)] = np.hstack([self._truths(estimand) for estimand in layout])
 
     def _column(self, name: str, text: bool = False) -> np.ndarray:
         if name not in self._columns:
@@ -61,21 +60,16 @@ class Rows:
         return self._columns[name]
 
     def _truths(self, estimand: Estimand) -> np.ndarray:
-        truths, previous = np.full((len(self._batch), len(estimand.labels)), np.nan), None
+        truths = np.full((len(self._batch), len(estimand.labels)), np.nan)
         for row, values in enumerate(self._batch.truths):
             value = values.get(estimand.name)
-            if value is None:
-                continue
             if isinstance(value, float | int) and not estimand.shape:
                 truths[row, 0] = value
-            elif value is previous:
-                truths[row] = truths[row - 1]
-            elif (array := true_array(value)).size == truths.shape[1]:
-                truths[row] = array.ravel()
-            else:
-                self._misshapen[row] = True
-            previous = None if self._misshapen[row] else value
-        return truths[:, estimand.order] if estimand.order else truths
+            elif value is not None:
+                array = estimand.read(value)
+                truths[row] = array if len(array) == truths.shape[1] else np.nan
+                self._misshapen[row] |= len(array) != truths.shape[1]
+        return truths
 
     def add(self, outcome: Outcome) -> None:
         if isinstance(outcome, Failure):
@@ -97,12 +91,14 @@ class Rows:
 
     def _summarise(self, posterior: Posterior) -> None:
         rows, design = posterior.positions, self._design
-        answers = {}
-        for estimand, marginals in zip(
-            self._layout, posterior.marginals(list(self._spans)).values(), strict=True
-        ):
-            summary = marginals.summary(design.level, design.interval)
-            truth = self._columns["truth"][rows, self._spans[estimand.name]].ravel()
+        answers, found = [], posterior.marginals(list(self._firsts))
+        for estimand in self._layout:
+            marginals, places = found[estimand.name], estimand.places(posterior.labels.get(estimand.name, ()))
+            cells = np.ix_(rows, self._firsts[estimand.name] + places)
+            summary, truth = (
+                marginals.summary(design.level, design.interval),
+                self._columns["truth"][cells].ravel(),
+            )
             if len(summary.mean) != len(truth):
                 raise ValueError(f"{estimand.name!r} changed its shape between replicates")
             sets = summary.sets
@@ -113,11 +109,11 @@ class Rows:
                 "lower": sets.lower,
                 "upper": sets.upper,
                 "covered": np.where(np.isnan(truth), np.nan, sets.contain(truth)),
-                "rejects": ~sets.contain(np.tile(_setting(design.nulls, estimand, 0.0), len(rows))),
+                "rejects": ~sets.contain(np.tile(_setting(design.nulls, estimand, places, 0.0), len(rows))),
             }
             if sets.gaps.size:
                 values["gaps"] = sets.gap_text()
-            if any(rules := _setting(design.decisions, estimand, None) * len(rows)):
+            if any(rules := _setting(design.decisions, estimand, places, None) * len(rows)):
                 values["probability"] = probability = _probability(marginals, rules)
                 needed = np.array([rule.probability if rule else np.nan for rule in rules])
                 values["decision"] = np.where(np.isnan(needed), np.nan, probability > needed)
@@ -125,15 +121,13 @@ class Rows:
                 below, above = marginals.mass(truth)
                 tie_break = np.repeat(self._batch.seeds[rows] / 2.0**63, len(estimand.labels))
                 values["rank"] = below + tie_break * np.maximum(1 - below - above, 0)
-            answers[estimand.name] = values
-        for name, values in answers.items():
+            answers.append((cells, values))
+        for cells, values in answers:
             for column, value in values.items():
-                self._column(column)[rows, self._spans[name]] = value.reshape(len(rows), -1)
-        for column, value in posterior.columns.items():
+                self._column(column)[cells] = value.reshape(len(rows), -1)
+        status = np.where(posterior.columns["reason"] == "", "ok", "unreliable").astype(object)
+        for column, value in (posterior.columns | {"status": status}).items():
             self._column(column, value.dtype == object)[rows] = value[:, None]
-        self._columns["status"][rows] = np.where(posterior.columns["reason"] == "", "ok", "unreliable")[
-            :, None
-        ]
 
     def table(self, method: str) -> pa.Table:
         batch, columns = self._batch, self._columns

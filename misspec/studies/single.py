@@ -46,7 +46,7 @@ def checked_sample(
     method, batch = as_estimator(method), batch_of(data, seed)
     if not len(batch):
         raise InputError("The data must be a DataFrame, or a dict of the factory's arguments by name.")
-    if error := method.offer("the method", batch.cell, ()).error:
+    if error := method.offer("given", batch.cell, {}).error:
         raise InputError(f"The model could not be built: {error}")
     sample = sample_of(method, batch)
     if reason := sample.columns["reason"]:

@@ -20,6 +20,7 @@ _FIXED = {
     "seed": "seed",
     "level": "interval level",
     "interval": "kind of interval",
+    "ranks": "choice of ranks",
     "nulls": "null values",
     "decisions": "decision rules",
 }
@@ -79,8 +80,16 @@ class Store:
             )
         return record
 
-    def scenarios(self) -> dict[str, Any]:
-        return self.record()["scenarios"] if self._record.exists() else {}
+    def scenarios_of(self, part: str) -> dict[str, Any]:
+        """The scenarios in which the generator or a method has been fingerprinted."""
+        if not self._record.exists():
+            return {}
+        record = self.record()
+        return {
+            key: labels
+            for key, labels in record["scenarios"].items()
+            if key in record["fingerprints"].get(part, {})
+        }
 
     def begin(self, asked: dict[str, Any]) -> None:
         """Add a run's scenarios and methods to the folder, unless that would mix two studies."""
@@ -101,6 +110,8 @@ class Store:
                 for part, new in asked["fingerprints"].items()
             }
             merged = {key: stored[key] | asked[key] for key in ("scenarios", "methods")}
+            if any(merged[key].keys() != stored[key].keys() for key in merged):
+                (self.folder / "pseudo_true.parquet").unlink(missing_ok=True)  # it would lack the new rows
             asked = asked | merged | {"fingerprints": stored["fingerprints"] | prints}
         self._write(
             self._record, lambda file: file.write(json.dumps({"format": FORMAT, **asked}, indent=1).encode())

@@ -139,9 +139,11 @@ class Study:
             for name, method in self.methods.items():
                 prints[f"method {name!r}"][cell.scenario.key] = method.behaviour(cell)
 
-        # If this run shares no scenario with the folder, a change can only show in one of the folder's.
-        if store and (earlier := revive(store.scenarios(), self.scenarios)):
-            fingerprint(Cell(self.generate, earlier, seed, self.design, Memory()))
+        # Where this run and the folder have no scenario in common, a change can only show in one of the
+        # folder's.
+        for part in prints if store else ():
+            if earlier := revive(store.scenarios_of(part) if store else {}, self.scenarios):
+                fingerprint(Cell(self.generate, earlier, seed, self.design, Memory()))
         for index in range(len(self.scenarios)):
             cell = engine.cell(index)
             if (size := cell.pilot.bytes_each) > MOST_DATA_BYTES:
@@ -161,6 +163,7 @@ class Study:
             "seed": seed,
             "level": self.design.level,
             "interval": self.design.interval,
+            "ranks": self.design.ranks,
             "nulls": dict(self.design.nulls),
             "decisions": {name: asdict(rule) for name, rule in self.design.decisions.items()},
             "methods": {name: method.describe() for name, method in self.methods.items()},

@@ -29,10 +29,20 @@ class Observation:
         seen = times <= limits
         if self._spacings is None or not len(self._spacings):
             return {"time": np.minimum(times, limits), "event": seen.astype(float)}
-        spacing = rng.choice(self._spacings, times.shape)
-        lower = times - spacing * rng.random(times.shape)
+        # Visits are evenly spaced from a random first one, whatever the event's time. No spacing means it is
+        # seen.
+        spacing, phase = rng.choice(self._spacings, times.shape), rng.random(times.shape)
+
+        @np.errstate(all="ignore")
+        def visit_before(t: np.ndarray) -> np.ndarray:
+            return np.where(
+                spacing > 0, start + (np.floor((t - start) / spacing - phase) + phase) * spacing, t
+            )
+
+        last, lower = visit_before(limits), visit_before(times)
+        seen = times <= last
         return {
-            "time": np.where(seen, np.maximum(lower, start), limits),
+            "time": np.maximum(np.where(seen, lower, last), start),
             "event": (seen & (spacing == 0)).astype(float),
             "upper": np.where(seen, lower + spacing, np.inf),
         }

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from misspec.analysis.tables import label
 from misspec.errors import describe
 from misspec.models.numeric import evaluate
 from misspec.studies.batches import copied
@@ -19,6 +20,8 @@ from misspec.studies.compiler.symbolic import symbolic_template
 from misspec.studies.compiler.template import Template
 
 type Arguments = Mapping[str, Any]
+type Match = tuple[Template, tuple[tuple[str, tuple[str, ...]], ...]]
+"""A template, and the labels of its vectors if they may differ from one data set to the next."""
 
 _CHECKED_DATASETS = 3
 _LARGEST_UNCOMPILED = 20_000
@@ -40,6 +43,13 @@ def _agrees(template: Template, data: Data, model: pm.Model) -> bool:
             for point in evaluate([ordinary.start])[0] + (np.abs(jitter) if graph.discrete else jitter)
             for ours, theirs in zip(graph.everything(point), ordinary.everything(point), strict=True)
         )
+
+
+def _vector_labels(model: pm.Model) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """Coordinates that come from the data, as with `pd.factorize`, may be in any order."""
+    dims = {name: model.named_vars_to_dims.get(name, ()) for name in variable_names(model)}
+    coords = {name: model.coords.get(own[0]) for name, own in dims.items() if len(own) == 1}
+    return tuple((name, tuple(map(label, values))) for name, values in coords.items() if values is not None)
 
 
 class Examples:
@@ -83,7 +93,7 @@ class CompiledFactory:
             raise TypeError(f"the factory returned {type(model).__name__}, not a PyMC model")
         return model
 
-    def match(self, data: Arguments, examples: Examples) -> tuple[Template, Data]:
+    def match(self, data: Arguments, examples: Examples) -> tuple[Match, Data]:
         """The template for a data set, and the values of its slots."""
         for padded in (examples.varying, ()) if examples.varying else ((),):
             if (slots := as_slots(data, padded)) is None:
@@ -96,17 +106,19 @@ class CompiledFactory:
                 with compiling():
                     self._symbolic[key] = self._try_symbolic(data, slots, examples, padded)
             if template := self._symbolic[key]:
-                return template, slots.arrays
-        return self._match_rebuilt(self.build(data), examples)
+                return (template, ()), slots.arrays
+        model = self.build(data)
+        template, values = self._match_rebuilt(model, examples)
+        return (template, _vector_labels(model)), values
 
-    def match_once(self, data: Arguments) -> tuple[Template, Data]:
+    def match_once(self, data: Arguments) -> tuple[Match, Data]:
         """The same for a data set that has no replicates.
 
         Unless it is large, compiling takes longer than fitting.
         """
         if sum(np.size(value) for value in data.values()) > _LARGEST_UNCOMPILED:
             return self.match(data, Examples([data]))
-        return Template(self.build(data), [], "python"), []
+        return (Template(self.build(data), [], "python"), ()), []
 
     def _try_symbolic(
         self, data: Arguments, slots: Slots, examples: Examples, padded: Collection[str]
@@ -144,8 +156,11 @@ class CompiledFactory:
             if len(self._rebuilt) >= _MOST_TEMPLATES:
                 del self._rebuilt[next(iter(self._rebuilt))]
             with compiling():
-                template = anatomy.template("python" if examples.changeable else "jax")
-                self._rebuilt[key] = template if _agrees(template, anatomy.data, model) else None
+                try:
+                    template = anatomy.template("python" if examples.changeable else "jax")
+                    self._rebuilt[key] = template if _agrees(template, anatomy.data, model) else None
+                except Exception:  # a model that cannot be taken apart is still fitted as it is
+                    self._rebuilt[key] = None
         found = self._rebuilt[key]
         if examples.changeable or not found:
             self._notes[

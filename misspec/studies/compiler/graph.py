@@ -17,6 +17,10 @@ from misspec.errors import InputError
 from misspec.models.numeric import PYTHON_MODE, Tensor, evaluate, python_function
 from misspec.studies.compiler.masks import masks_of
 
+LIFTED_CONSTANT = "constant"
+"""Starts the name of a slot that was a constant in an ordinary build, and so may be a prior's and not data.
+"""
+WEIGHTS = "weights"
 FLAT_PRIOR_REACH = 10.0
 
 
@@ -156,16 +160,15 @@ class ModelGraph:
     @cached_property
     def _likelihood_terms(self) -> list[Tensor]:
         """The terms of the observed variables, and of the potentials that use data."""
-        model, slots = self.model, set(self.slots)
+        model = self.model
+        known = {slot for slot in self.slots if not slot.name.startswith((LIFTED_CONSTANT, WEIGHTS))}
 
         def is_data(variable: Tensor) -> bool:
-            return (
-                variable in slots
-                if slots
-                else variable.owner is None
-                and getattr(variable.type, "ndim", 0) > 0
-                and variable.type.shape[0] != 1
+            """Where the data are not marked as such, any array is taken for data."""
+            is_array = variable.owner is None and any(
+                length != 1 for length in getattr(variable.type, "shape", ())
             )
+            return variable in known if known else is_array
 
         # Data that reach a potential only through a parameter's prior do not make it a likelihood.
         potentials = [
@@ -174,8 +177,9 @@ class ModelGraph:
         return model.logp([*model.observed_RVs, *potentials], sum=False)
 
     @cached_property
-    def pointwise_by_value(self) -> Tensor:
-        """The log-likelihood of each observation, in terms of the model's value variables.
+    def observation_groups(self) -> list[tuple[Tensor, int]]:
+        """The log-likelihoods of each group of observations, by the model's value variables, and their
+        number.
 
         Terms of equal length are taken to describe the same observations, and are added.
         """
@@ -188,12 +192,16 @@ class ModelGraph:
             )
         terms = [term.sum(axis=tuple(range(1, term.ndim))) if term.ndim > 1 else term for term in terms]
         at_start = graph_replace(terms, dict(zip(self.value_vars, self._starts, strict=True)), strict=False)
-        by_length: dict[Any, Tensor] = {}
+        groups: dict[Any, tuple[Tensor, int]] = {}
         for term, value in zip(terms, evaluate(at_start), strict=True):
             # Lengths that a mask sets may be equal by chance on this data set alone.
             key = masks_of(term) or len(value)
-            by_length[key] = by_length[key] + term if key in by_length else term
-        return pt.concatenate(list(by_length.values()))
+            groups[key] = (groups[key][0] + term if key in groups else term), len(value)
+        return list(groups.values())
+
+    @cached_property
+    def pointwise_by_value(self) -> Tensor:
+        return pt.concatenate([terms for terms, _ in self.observation_groups])
 
     @cached_property
     def pointwise(self) -> Tensor:

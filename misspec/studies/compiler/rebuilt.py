@@ -10,7 +10,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant
+from pytensor.graph import Constant, ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
@@ -20,7 +20,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from misspec.models.numeric import Tensor
-from misspec.studies.compiler.graph import reassemble
+from misspec.studies.compiler.graph import LIFTED_CONSTANT, reassemble
 from misspec.studies.compiler.template import Backend, Template
 
 _SHAPE_FREE_OPS = (Elemwise, DimShuffle, CAReduce, Dot, Blockwise, AdvancedSubtensor, Shape, Shape_i)
@@ -60,14 +60,19 @@ def _fixed_inputs(node: Any) -> Iterable[Tensor]:
 
 def _hidden_parts(model: pm.Model) -> list[Tensor]:
     """Graphs that a transform or a custom log density makes, from data that it may have closed over."""
+
+    def stand_ins(node: Any) -> list[Tensor]:
+        """With these in place of a node's own inputs, whatever else the graph reaches was closed over."""
+        return [given.type() if isinstance(given.type, pt.TensorType) else given for given in node.inputs]
+
     parts = []
-    for rv in model.basic_RVs:
-        transform = model.rvs_to_transforms.get(rv)
+    for rv in model.free_RVs:
+        transform = model.rvs_to_transforms[rv]
         if transform is not None and vars(transform):
-            parts.append(transform.backward(model.rvs_to_values[rv], *rv.owner.inputs))
+            parts.append(transform.backward(model.rvs_to_values[rv], *stand_ins(rv.owner)))
     for node in toposort(model.basic_RVs):
         if _is_custom(node.op):
-            drawn = node.default_output()
+            drawn = node.clone_with_new_inputs(stand_ins(node)).default_output()
             parts.append(pm.logp(drawn, drawn.type(), warn_rvs=False))
     return parts
 
@@ -82,8 +87,8 @@ class Anatomy:
         self.model = model
         observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
         visible = [*model.basic_RVs, *model.potentials, *model.deterministics, *observed]
-        nodes = list(toposort(visible))
-        fixed: set[Tensor] = set()
+        nodes, hidden = list(toposort(visible)), _hidden_parts(model)
+        fixed = set(ancestors(hidden))  # a closure would go on using the first data set's values
         for node in reversed(nodes):
             fixed.update(_fixed_inputs(node))
             if fixed.intersection(node.outputs) and not isinstance(node.op, Shape | Shape_i):
@@ -97,7 +102,7 @@ class Anatomy:
         transforms = tuple(type(model.rvs_to_transforms[rv]) for rv in model.free_RVs)
         roles = (len(model.free_RVs), len(observed), len(model.potentials))
         names = tuple(variable.name for variable in visible[: len(visible) - len(observed)])
-        self.structure: Any = (names, roles, transforms, self._describe(visible + _hidden_parts(model)))
+        self.structure: Any = (names, roles, transforms, self._describe(visible + hidden))
 
     def _describe(self, outputs: list[Tensor]) -> Hashable:
         numbers: dict[Tensor, Hashable] = {
@@ -130,7 +135,7 @@ class Anatomy:
 
     def template(self, backend: Backend) -> Template:
         slots = [
-            pytensor.shared(value, name=f"slot {index}", shape=value.shape)
+            pytensor.shared(value, name=f"{LIFTED_CONSTANT} {index}", shape=value.shape)
             for index, value in enumerate(self.data)
         ]
         model = reassemble(self.model, dict(zip(self._leaves, slots, strict=True)))

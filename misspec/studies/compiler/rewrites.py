@@ -13,6 +13,7 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.rewriting.basic import topo_constant_folding
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from misspec.studies.compiler.masks import unmask
 
@@ -108,6 +109,22 @@ def _power_to_exp(fgraph: FunctionGraph, node: Any) -> list[Any] | None:
     return _same_type(pt.exp(power * _log(base)), node) if fractional else None
 
 
+@node_rewriter([AdvancedSubtensor])
+def _check_index(fgraph: FunctionGraph, node: Any) -> list[Any] | None:
+    """JAX takes an index that is out of range for the nearest valid one.
+
+    Here it gives NaN, and fails the fit.
+    """
+    array, *indices = node.inputs
+    if not array.dtype.startswith("float") or any(index.dtype == "bool" for index in indices):
+        return None
+    arrays = {axis: indices[entry] for axis, entry in enumerate(node.op.idx_list) if isinstance(entry, int)}
+    valid = pt.all(
+        [pt.all((i >= -array.shape[axis]) & (i < array.shape[axis])) for axis, i in arrays.items()]
+    )
+    return [node.op(pt.switch(valid, array, np.nan), *indices)]
+
+
 def simplify(fgraph: FunctionGraph) -> None:
     """Rewrite, in place, a graph whose first input is the parameter vector."""
     topo_constant_folding.rewrite(fgraph)
@@ -115,6 +132,7 @@ def simplify(fgraph: FunctionGraph) -> None:
     out2in(_cancel_complements).rewrite(fgraph)
     in2out(_check_to_switch).rewrite(fgraph)
     in2out(unmask).rewrite(fgraph)
+    in2out(_check_index, ignore_newtrees=True).rewrite(fgraph)
     in2out(_power_to_exp).rewrite(fgraph)
     in2out(_split_log).rewrite(fgraph)
 

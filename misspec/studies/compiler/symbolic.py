@@ -17,11 +17,11 @@ from misspec.studies.compiler.template import Backend, Template
 
 def _asked_by_the_factory() -> bool:
     caller = sys._getframe(2).f_globals.get("__name__", "")
-    return caller.partition(".")[0] not in ("pymc", "pytensor")
+    return caller.partition(".")[0] not in ("pymc", "pytensor", "misspec")
 
 
 def _guarded_equality(tensor: TensorVariable, other: object) -> Any:
-    if not isinstance(other, Variable) and _asked_by_the_factory():
+    if tensor is not other and _asked_by_the_factory():
         raise TypeError("it compares data with == or !=")
     return tensor is other or NotImplemented
 

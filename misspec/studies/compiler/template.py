@@ -13,7 +13,7 @@ from pytensor.graph import ancestors
 from misspec.errors import describe
 from misspec.models.numeric import Tensor, evaluate
 from misspec.studies.compiler.clock import compiling
-from misspec.studies.compiler.graph import ModelGraph, reassemble
+from misspec.studies.compiler.graph import WEIGHTS, ModelGraph, reassemble
 from misspec.studies.compiler.masks import masks_of
 from misspec.studies.compiler.programs import Data, JaxProgram, Program, PyTensorProgram
 
@@ -71,7 +71,7 @@ class Template:
             graph = ModelGraph(reassemble(self.graph.model, {}), self.graph.slots)
             count = len(evaluate([graph.pointwise], {graph.point: np.zeros(graph.dimension)})[0])
             length = None if masks_of(graph.pointwise) else count
-            weights = pytensor.shared(np.ones(count), name="weights", shape=(length,))
+            weights = pytensor.shared(np.ones(count), name=WEIGHTS, shape=(length,))
             with graph.model:
                 pm.Potential("reweighting", pt.sum((weights - 1) * graph.pointwise_by_value))
             return Template(graph.model, [*graph.slots, weights], self.backend)

@@ -52,6 +52,7 @@ class Problem:
     pilot: Pilot
     derived: Mapping[str, Callable[..., Any]]
     factory: Callable[..., Any]
+    labels: Mapping[str, Sequence[str]]
 
     def __len__(self) -> int:
         return len(self.datasets)
@@ -220,6 +221,7 @@ class Draws(Posterior):
     ) -> None:
         super().__init__(problem.positions[rows], columns)
         self.problem, self.rows, self.points, self.redraw = problem, rows, points, redraw
+        self.labels = {name: own for name, own in problem.labels.items() if name not in problem.derived}
         self.weights = np.full(points.shape[:2], 1 / points.shape[1]) if weights is None else weights
 
     def take(self, places: np.ndarray, **columns: Any) -> "Draws":

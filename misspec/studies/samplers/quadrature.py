@@ -13,7 +13,7 @@ from misspec.studies.samplers.modes import starts_for
 
 _NEW_NODES = 128
 _MOST_ROUNDS = 16
-_LARGEST_CELL = 0.012  # of the posterior's mass
+_LARGEST_CELL = 0.008  # of the posterior's mass
 _LARGEST_ERROR = 1e-3
 _CHUNK = 128
 
@@ -75,7 +75,7 @@ def _draws(
 
 @dataclass(frozen=True)
 class Quadrature:
-    """Scans widely, then adds nodes where the mass is, until no cell holds more than about 1% of it."""
+    """Scans widely, then adds nodes where the mass is, until no cell holds as much as 1% of it."""
 
     def sample(self, problem: Problem) -> Iterator[Outcome]:
         if problem.dimension != 1 or problem.template.graph.discrete:
