@@ -20,6 +20,7 @@ HERE = Path(__file__).resolve().parent
 SCRATCH = tempfile.TemporaryDirectory()
 ONE_CORE = {max(os.sched_getaffinity(0))}
 SMALL = "import time, misspec, workloads as w; study = misspec.Study(w.small_data, {'small': w.small})\n"
+TINY = SMALL.replace("})", "}, {'n': [20]})")
 
 
 def scratch():
@@ -187,7 +188,11 @@ csv.write_csv(pa.table(columns), sys.argv[1], csv.WriteOptions(delimiter="\\t", 
     for rows in (10**6, 10**7):
         timed("-c", write, path := scratch() / "scan.tsv", rows)
         plain = timed(
-            "-c", f"import pyarrow.csv as csv; csv.read_csv('{path}', parse_options=csv.ParseOptions('\\t'))"
+            "-c",
+            (
+                f"import pyarrow.csv as csv; csv.read_csv('{path}', "
+                "parse_options=csv.ParseOptions(delimiter='\\t'))"
+            ),
         )[0]
         seconds, memory, _ = command("correct", path, "--alpha", "5e-8")
         found.append(
@@ -197,25 +202,17 @@ csv.write_csv(pa.table(columns), sys.argv[1], csv.WriteOptions(delimiter="\\t", 
     return "; ".join(found)
 
 
-def two_workers():
-    one, two = (inside(SMALL, f"study.run(300_000, workers={workers})")[0] for workers in (1, 2))
-    return (
-        f"300,000 fits of Small: {one:.0f} s on one worker and {two:.0f} s on two, or {one / two:.2f} times"
-    )
-
-
 def million_fits():
-    setup = (
-        "import misspec, workloads as w; study = misspec.Study(w.small_data, {'small': w.small}, {'n': [20]})"
-    )
-    found = [(count, *inside(setup, f"study.run({count}, workers=1)")) for count in (10**5, 10**6)]
-    return "; ".join(
-        f"{count:,} fits {seconds:.0f} s and {memory:.2f} GB" for count, seconds, memory in found
+    runs = [(10**5, 1), (10**6, 1), (10**6, 2)]
+    tenth, one, two = (inside(TINY, f"study.run({count}, workers={workers})") for count, workers in runs)
+    return (
+        f"100,000 fits {tenth[0]:.1f} s and {tenth[1]:.2f} GB; a million {one[0]:.0f} s and {one[1]:.2f} GB; "
+        f"on two workers {two[0]:.0f} s, or {one[0] / two[0]:.2f} times as fast"
     )
 
 
 def report():
-    setup = SMALL.replace("w.small})", "w.small}, {'n': [20]})") + "result = study.run(100_000)"
+    setup = TINY + "result = study.run(100_000)"
     return (
         "the report on 100,000 replicates: "
         f"{inside(setup, f'result.report({str(scratch() / "report.html")!r})')[0]:.1f} s"
@@ -256,7 +253,6 @@ BENCHMARKS = (
     stress,
     correct_rows,
     correct_scan,
-    two_workers,
     million_fits,
     report,
     calibration,

@@ -51,4 +51,4 @@ def heteroscedastic_study():
 
 if __name__ == "__main__":
     for study in (weibull_study(["sandwich", "tempered", "bayesbag"]), heteroscedastic_study()):
-        print(study.run(int(sys.argv[1]) if sys.argv[1:] else 4000, seed=1).table(["coverage", "width"]))
+        print(study.run(int(sys.argv[1]) if sys.argv[1:] else 3000, seed=1).table(["coverage", "width"]))

@@ -7,7 +7,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -286,7 +286,8 @@ def _execute(command: str, options: dict[str, Any], stack: ExitStack) -> int:
             file=sys.stderr,
         )
         return 130
-    print(result, flush=True)
+    with suppress(BrokenPipeError):  # a reader such as `head` must not cost the files
+        print(result, flush=True)
     result.save(out)
     if draws:
         from misspec.analysis.tables import write_csv

@@ -105,7 +105,7 @@ def test_our_steps_share_a_model_with_each_other():
     exact = misspec.posterior(normal, {"y": y}).posterior
     for name in ("mu", "sigma"):
         assert trace.posterior[name].mean() == pytest.approx(
-            exact[name].mean(), abs=0.15 * exact[name].std().item()
+            exact[name].mean().item(), abs=0.15 * exact[name].std().item()
         )
 
 

@@ -97,7 +97,6 @@ class Report:
             findings=[*self.findings, *(line for section in self.sections for line in section.findings)],
             png=lambda picture: _png(picture, figures),
             shown=lambda table: Table(table.frame[:MOST_ROWS]).rows,
-            is_number=re.compile(r"[-{\[∞\d][-+\d.,e%∞ ()to{}\[\]∪]*$|$").match,
         )
         path = Path(path)
         path.parent.mkdir(parents=True, exist_ok=True)

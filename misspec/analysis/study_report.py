@@ -85,7 +85,8 @@ def _design(result: Scores, record: Mapping[str, Any], rules: Sequence[str]) -> 
         "Aims": record["aims"]
         or f"To compare how well each method estimates {listing(result.estimands, 6)}.",
         "Data": (
-            f"{record['generator'].rstrip('.')}. {len(result.scenarios)} scenario(s), with up to "
+            f"{record['generator'].rstrip('.')}. {len(result.scenarios)} "
+            f"scenario{'s' * (len(result.scenarios) > 1)}, with up to "
             f"{result.estimates['replicate'].max() + 1:,} replicates each."
         ),
         "Scenarios": "; ".join(levels),

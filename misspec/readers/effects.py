@@ -77,12 +77,16 @@ class Effects:
     """The usable rows of a table. Ratios are on the log scale."""
 
     table: UserTable
-    rows: np.ndarray
+    used: np.ndarray
     estimate: np.ndarray
     se: np.ndarray
     is_ratio: bool
     replication: tuple[np.ndarray, np.ndarray] | None
     understood: list[str]
+
+    def rows(self, chosen: np.ndarray) -> np.ndarray:
+        """The places in the table of some of the usable rows."""
+        return chosen if self.used.all() else np.flatnonzero(self.used)[chosen]
 
 
 def _log_p_values(
@@ -192,7 +196,7 @@ class _Reader:
 
     def standard_errors(self, reach: float, p_sides: int) -> tuple[np.ndarray, list[str]]:
         """Each row's SE from the best source that it has, and those sources in words."""
-        columns, se, sources = self.columns, np.full(len(self.table), np.nan), []
+        columns, se, sources = self.columns, np.broadcast_to(np.nan, len(self.table)), []
         if "se" in columns:
             se = self._positive(columns["se"])
             sources.append(f"is {columns['se']!r}" + " (on the log scale)" * self.is_ratio)
@@ -299,6 +303,5 @@ def read_effects(
             f"Replications are in {columns['replication_estimate']!r} and {columns['replication_se']!r}."
         )
     used = reader.tally.used
-    return Effects(
-        table, np.flatnonzero(used), reader.estimate[used], se[used], reader.is_ratio, replication, understood
-    )
+    estimate, se = (values if used.all() else values[used] for values in (reader.estimate, se))
+    return Effects(table, used, estimate, se, reader.is_ratio, replication, understood)

@@ -85,6 +85,7 @@ def summary_line(function: Callable[..., Any]) -> str:
     function = unwrapped(function)
     if isinstance(text := getattr(function, "description", None), str):
         return text
-    return (inspect.getdoc(function) or getattr(function, "__name__", type(function).__name__)).splitlines()[
-        0
-    ]
+    name = getattr(function, "__name__", type(function).__name__)
+    return (
+        inspect.getdoc(function) or ("A function" if name == "<lambda>" else f"The function {name}")
+    ).splitlines()[0]

@@ -40,6 +40,7 @@ _ASSUMPTIONS = {
 
 def _looks_complete(z: np.ndarray) -> bool:
     """Among all the tests, |z| is commonest near zero. A table that was filtered has a hole there."""
+    z = z[:: len(z) // 10**6 + 1]
     counts = np.bincount(np.minimum(np.abs(z), 50).astype(np.int8), minlength=2)
     most = counts[:50].max()
     return counts[0] >= max(0.1 * len(z), most - 3 * np.sqrt(counts[0] + most))
@@ -97,7 +98,7 @@ class Correction(Reportable):
             f"the naive estimate suggests {naive}."
         )
         if noted := int((table["note"] != "").sum()):
-            yield f"In {noted:,} row(s), {table['note'][table['note'] != ''].iloc[0]}."
+            yield f"In {noted:,} of them, {table['note'][table['note'] != ''].iloc[0]}."
 
     def _shown(self, most: int) -> Table:
         table = self.table.iloc[np.argsort(-self.table["naive_z"].abs().to_numpy(), kind="stable")[:most]]
@@ -245,7 +246,7 @@ def _answers(
             parts.append(_bayes_columns(effects, chunk, prior, adjust, test, level))
             bar.update(len(chunk))
     columns = (
-        {"row": effects.rows[hits] + 1}
+        {"row": effects.rows(hits) + 1}
         | _flat_prior_columns(z, se, test, level)
         | {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     )
@@ -354,7 +355,7 @@ def correct(
     ]
     answers, own = (
         _answers(effects, hits, prior, selection, test, level, progress),
-        effects.table.rows(effects.rows[hits]),
+        effects.table.rows(effects.rows(hits)),
     )
     own = own.rename(columns={name: f"{name}_input" for name in own if name in answers})
     return Correction(

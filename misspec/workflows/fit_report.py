@@ -79,7 +79,8 @@ def _findings(fit: Any) -> Iterator[str]:
             )
     if fit.horizon > fit.follow_up:
         yield (
-            f"Follow-up ends at {fit.follow_up:g}. Beyond it, each curve is its family's assumption, which "
+            f"Follow-up ends at {number(fit.follow_up, 4)}. Beyond it, each curve is its family's "
+            "assumption, which "
             "the data cannot check."
         )
     if fit.origin:

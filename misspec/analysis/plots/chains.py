@@ -44,7 +44,7 @@ def _spread(result: Scores, columns: dict[str, tuple[str, bool]], fits: Any) -> 
         axis.set_xlabel(title)
         if logarithmic and (fits[name] > 0).any():
             axis.set_xscale("log")
-            axis.set_xlim(axis.get_xlim()[0] / 1.6, axis.get_xlim()[1] * 1.6)
+            axis.set_xlim(axis.get_xlim()[0] / 2.5, axis.get_xlim()[1] * 2.5)
             log_axis(axis.xaxis)
             axis.tick_params(axis="x", rotation=45 * (len(columns) > 1))
     label_rows(axes[0], result.methods)

@@ -5,7 +5,6 @@ from typing import Any, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.stats import gaussian_kde
 
 from misspec.analysis.draws import resample
 from misspec.analysis.performance import curve_points
@@ -29,6 +28,8 @@ class HasPosteriors(Protocol):
 
 
 def _density(axis: Axes, draws: Weighted, colour: str, filled: bool) -> None:
+    from scipy.stats import gaussian_kde  # half a second to import, and most figures do without
+
     values = np.sort(draws[0])[resample(draws[1][np.argsort(draws[0])], 2000)]
     values = values[np.isfinite(values)]
     if len(values) < 20 or np.ptp(values) == 0:
