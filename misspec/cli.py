@@ -147,7 +147,11 @@ def _add_correct_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--xi", type=float, help="the share of real effects, with --slab-sd (default: 0.5)")
     add("--slab-sd", type=float, metavar="SD", help="the SD of real effects, on the log scale for ratios")
-    add("--selection", choices=("redraw-both", "redraw-data"), help="how the results were selected")
+    add(
+        "--selection",
+        choices=("redraw-both", "redraw-data"),
+        help="how the results were selected (default: redraw-both)",
+    )
     _add_file_options(parser)
 
 

@@ -161,7 +161,22 @@ def test_a_prior_is_never_learnt_from_a_filtered_table(kept, learns):
     result = correct(pd.DataFrame({"beta": z[np.abs(z) > kept], "se": 1.0}), 5e-8)
     assert (result.prior != EffectPrior.default()) == learns
     assert ("all the tests" if learns else "hits alone") in " ".join(result.understood)
-    assert result.selection == ("redraw-both" if learns else "redraw-data")
+    assert "(redraw-both)" in " ".join(result.understood)
+
+
+def test_the_default_prior_improves_on_the_naive_estimate_for_hits_alone():
+    rng = np.random.default_rng(0)
+    for alpha, slab_sd in ((0.05, 1.5), (0.05, 5), (5e-8, 2), (5e-8, 5)):
+        truth = rng.normal(0, slab_sd, 60_000) * (rng.random(60_000) < 0.3)
+        scan = pd.DataFrame({"truth": truth, "beta": rng.normal(truth), "se": 1.0})
+        table = correct(scan[scan["beta"].abs() > stats.norm.isf(alpha / 2)], alpha, progress=False).table
+        squares = table[["bayes_mean", "beta"]].sub(table["truth"], axis=0) ** 2
+        assert squares["bayes_mean"].mean() < 1.01 * squares["beta"].mean()
+
+
+def test_the_other_mechanism_uses_the_conditional_likelihood():
+    found = correct(estimate=0.25, se=0.1, prior=EffectPrior.spike_slab(0.5, 1), selection="redraw-data")
+    assert found.table["prob_nonnull"].item() == pytest.approx(0.209, abs=1e-3)
 
 
 def test_the_default_prior_follows_the_scale_and_leaves_a_large_z_alone():

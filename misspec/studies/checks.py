@@ -1,7 +1,9 @@
 """Checks on one fit, each with a one-line reading."""
 
+import logging
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,6 +120,17 @@ def sensitivity_reading(sample: Sample) -> Reading:
     return Reading("sensitivity", True, f"{finding} {name} ({figures}).")
 
 
+@contextmanager
+def _quiet_pymc() -> Iterator[None]:
+    log = logging.getLogger("pymc")
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 def _observed_predictive(sample: Sample) -> Reading:
     """Compares the ECDF of the observed variable that fits worst. `pm.Censored` censors its replicates."""
     model = sample.problem.build(sample.rows[0])
@@ -132,7 +145,7 @@ def _observed_predictive(sample: Sample) -> Reading:
     variables = sample.variables
     step = max(1, sample.points[:, :, 0].size // REPLICATED)
     draws = az.from_dict({"posterior": {name: variables[name][:, ::step] for name in sample.parameters}})
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), _quiet_pymc():
         replicated = pm.sample_posterior_predictive(
             draws,
             model,

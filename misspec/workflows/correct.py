@@ -293,7 +293,7 @@ def correct(
     sides: int = 2,
     prior: EffectPrior | None = None,
     table: Literal["all", "hits"] | None = None,
-    selection: Literal["redraw-both", "redraw-data"] | None = None,
+    selection: Literal["redraw-both", "redraw-data"] = "redraw-both",
     level: float = 0.95,
     ci_level: float = 0.95,
     progress: bool = True,
@@ -309,7 +309,7 @@ def correct(
     test = Significance(alpha, sides)
     check_probability("The level", level)
     check_choice("kind of table", table or "all", ("all", "hits"))
-    check_choice("selection mechanism", selection or "redraw-both", _ASSUMPTIONS)
+    check_choice("selection mechanism", selection, _ASSUMPTIONS)
     for name in given:
         check_choice("option", name, [*COLUMNS, "encoding", "sheet", "decimal"])
     stated = {role: value for role, value in given.items() if role in COLUMNS and value is not None}
@@ -334,7 +334,6 @@ def correct(
             "Every row is significant, so these cannot be all the tests, and no prior can be learnt from "
             "them."
         )
-    selection = selection or ("redraw-both" if complete or prior else "redraw-data")
     origin = "is the one given" if prior else "is learnt from them" if complete else "is the default"
     prior = prior or (EffectPrior.learn(effects.estimate, effects.se) if complete else EffectPrior.default())
     taken = (
@@ -345,7 +344,7 @@ def correct(
         else "hits alone, being too few to learn from"
     )
     understood = [
-        *effects.understood,
+        *effects.understood[data is None :],  # one result has no rows to count
         (
             f"A row is significant if {'|z|' if sides == 2 else 'z'} > {test.critical:.3f}, where z is the "
             f"{'log ratio' if effects.is_ratio else 'effect'} over its SE."
