@@ -257,8 +257,7 @@ def _check_scale(table: UserTable, columns: Mapping[str, str], is_ratio: bool, r
         if _clearly_nearer(np.log(se / implied), np.log(se / value / implied), 0.05):
             raise InputError(
                 f"Column {columns['se']!r} looks like the SE of the ratio, not of its log. Use the limits "
-                "with "
-                "--lower and --upper, or the p-value with --p."
+                "with --lower and --upper, or the p-value with --p."
             )
     elif not (value <= 0).any() and (
         _clearly_nearer(
@@ -273,8 +272,7 @@ def _check_scale(table: UserTable, columns: Mapping[str, str], is_ratio: bool, r
     ):
         raise InputError(
             f"Going by its limits or p-values, {columns['estimate']!r} looks like a ratio. Name it with "
-            "--ratio "
-            "(ratio= in Python). If it is a difference, name its standard error with --se."
+            "--ratio (ratio= in Python). If it is a difference, name its standard error with --se."
         )
 
 

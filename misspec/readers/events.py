@@ -71,8 +71,7 @@ def read_events(column: str, values: pd.Series, event_value: Any) -> tuple[np.nd
     elif (guessed := _meaning(column, set(codes))) is None:
         raise InputError(
             f"Column {column!r} has the values {listing(shown.values(), 8)}, and it is not clear which means "
-            "the "
-            f"event. Say so with --event-value (event_value= in Python)."
+            "the event. Say so with --event-value (event_value= in Python)."
         )
     else:
         found = guessed

@@ -59,8 +59,7 @@ class _FrozenPrior:
             ]:
                 raise InputError(
                     f"The transform of {listing(outside)} restricts its prior, as an ordering does, so PyMC "
-                    "cannot "
-                    "draw from it. Pass `generate`, a study's generator that does."
+                    "cannot draw from it. Pass `generate`, a study's generator that does."
                 )
         if simulate:
             Wants(simulate, skip=1).check(

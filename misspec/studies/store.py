@@ -133,8 +133,7 @@ class Store:
             partial.unlink(missing_ok=True)
             raise RunError(
                 f"Could not write to {self.folder}: {error.strerror or error}. The finished batches are "
-                "safe. "
-                f"Make room and run the study again to resume it."
+                "safe. Make room and run the study again to resume it."
             ) from None
 
     def add(self, table: pa.Table, about: Mapping[str, Any]) -> None:

@@ -66,8 +66,7 @@ def _check_memory(rows: int) -> None:
     if needed > available:
         raise InputError(
             f"The results would have {rows:,} rows and need about {needed / 1e9:,.0f} GB, and this machine "
-            "has "
-            f"{available / 1e9:,.0f} GB. Ask for fewer replicates, scenarios or estimands."
+            f"has {available / 1e9:,.0f} GB. Ask for fewer replicates, scenarios or estimands."
         )
 
 
@@ -76,8 +75,8 @@ class Study:
 
     `generate(rng, **scenario)` returns two dicts: the data, and the true values. Each method takes the data
     and scenario values that it names. `nulls` and `decisions` are keyed by estimand. `ranks` adds each
-    truth's place in its posterior. `commentary` turns a
-    result into sections of its own for the report, the first of which is also printed.
+    truth's place in its posterior. `commentary` turns a result into sections of its own for the report, the
+    first of which is also printed.
     """
 
     def __init__(
@@ -139,11 +138,10 @@ class Study:
             for name, method in self.methods.items():
                 prints[f"method {name!r}"][cell.scenario.key] = method.behaviour(cell)
 
-        # Where this run and the folder have no scenario in common, a change can only show in one of the
-        # folder's.
-        for part in prints if store else ():
-            if earlier := revive(store.scenarios_of(part) if store else {}, self.scenarios):
-                fingerprint(Cell(self.generate, earlier, seed, self.design, Memory()))
+        if store:  # with no scenario in common, a change can only show in one of the folder's own
+            for part in prints:
+                if earlier := revive(store.scenarios_of(part), self.scenarios):
+                    fingerprint(Cell(self.generate, earlier, seed, self.design, Memory()))
         for index in range(len(self.scenarios)):
             cell = engine.cell(index)
             if (size := cell.pilot.bytes_each) > MOST_DATA_BYTES:

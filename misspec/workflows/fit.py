@@ -75,8 +75,7 @@ def fit(
     if rate * read.follow_up > 5:
         raise InputError(
             f"Follow-up of {read.follow_up / year:g} years would be discounted to nothing. If times are in "
-            "days, "
-            f"give --year 365.25 (year= in Python), or 12 for months."
+            "days, give --year 365.25 (year= in Python), or 12 for months."
         )
     if profiles and not read.covariates:
         raise InputError("Profiles need covariates.")

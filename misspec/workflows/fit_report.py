@@ -80,8 +80,7 @@ def _findings(fit: Any) -> Iterator[str]:
     if fit.horizon > fit.follow_up:
         yield (
             f"Follow-up ends at {number(fit.follow_up, 4)}. Beyond it, each curve is its family's "
-            "assumption, which "
-            "the data cannot check."
+            "assumption, which the data cannot check."
         )
     if fit.origin:
         yield (
@@ -201,11 +200,9 @@ def sections(fit: Any) -> list[Section]:
 def display(parts: Sequence[Section]) -> Section:
     """The short form for a terminal or a notebook."""
     data, estimates, *others, _ = parts
-    chosen = [
-        table
-        for table in estimates.tables
-        if not table.caption.startswith(("Hazard", "Parameters" if len(others) > 1 else "Hazard"))
-    ]
+    compares_families = len(others) > 1
+    left_to_the_report = ("Hazard", "Parameters") if compares_families else ("Hazard",)
+    chosen = [table for table in estimates.tables if not table.caption.startswith(left_to_the_report)]
     priors = [f"Priors for {family}: {text}" for family, text in data.tables[0].rows]
     return Section(
         "",

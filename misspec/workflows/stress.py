@@ -146,8 +146,7 @@ def _conclusions(real: "SurvivalFit", table: pd.DataFrame, horizons: Sequence[fl
         runner_up = f" Next is {worst.index[1]}, with {number(worst.iloc[1])}." if len(worst) > 1 else ""
         yield (
             f"The least bad worst case is {worst.index[0]}: at {horizons[-1]:g}, its RMSE is at most "
-            f"{number(worst.iloc[0])} "
-            f"and its coverage at least {coverage[worst.index[0]]:.0%}.{runner_up}"
+            f"{number(worst.iloc[0])} and its coverage at least {coverage[worst.index[0]]:.0%}.{runner_up}"
         )
 
 
