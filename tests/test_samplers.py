@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import misspec
 import sampler_cases
+import workloads
 from examples import exact_exponential, exponential, normal, normal_sample, run, weibull_times
 from misspec import Method
 from misspec.studies.samplers import SAMPLERS, Draws, GibbsStep, MetropolisHastings, MetropolisHastingsStep
@@ -164,3 +165,21 @@ def test_parameters_on_very_different_scales_need_no_tuning():
     assert_within_monte_carlo_error(
         result, lambda y: {"big": frozen(stats.norm(y[0], 1e4)), "small": frozen(stats.norm(y[1], 1e-7))}
     )
+
+
+def test_a_light_mode_in_a_funnel_is_weighed_and_the_fit_is_right():
+    study = misspec.Study(workloads.grouped_data, {"centred": workloads.hierarchical})
+    result = study.run(12, seed=1, workers=1)
+    assert set(result.estimates["status"]) == {"ok"}
+    axes = np.linspace(-2, 4, 121), np.linspace(-3, 2, 121), np.linspace(-0.5, 0.5, 61)
+    mu, log_tau, log_sigma = np.meshgrid(*axes, indexing="ij")
+    for row in result.estimates.query("estimand == 'tau'").itertuples():
+        y = result.data(row.replicate)["y"].reshape(12, 15)
+        # With the group means integrated out, three parameters are left for a grid.
+        spread = np.sqrt(np.exp(2 * log_tau) + np.exp(2 * log_sigma) / 15)
+        between = sum(-np.log(spread) - ((mean - mu) / spread) ** 2 / 2 for mean in y.mean(axis=1))
+        within = -168 * log_sigma - 15 * y.var(axis=1).sum() / 2 * np.exp(-2 * log_sigma)
+        weights = special.softmax(
+            between + within - ((mu / 5) ** 2 + (log_tau / 0.7) ** 2 + log_sigma**2) / 2
+        )
+        assert abs(row.mean - np.sum(weights * np.exp(log_tau))) < 4 * row.sd / np.sqrt(row.ess)

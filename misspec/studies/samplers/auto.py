@@ -16,6 +16,7 @@ from misspec.studies.samplers.quadrature import Quadrature
 # With 1,000 independent draws, a 95% interval holds under 93% or over 97% of the posterior in 2% of fits.
 _CHAIN_ESS = 2000
 _MOST_MODES = 8
+_LIGHT_SHARE = 1e-6  # of the heaviest mode's mass, by the Laplace approximation
 
 
 def _escalate(problem: Problem, rows: np.ndarray, why: str) -> Iterator[Draws]:
@@ -40,12 +41,15 @@ class Auto:
 
     def _from_modes(self, problem: Problem) -> Iterator[Draws]:
         peaks = find_modes(problem)
+        peaks = peaks[np.lexsort((-peaks.log_mass, peaks.rows))]
         counts = np.bincount(peaks.rows, minlength=len(problem))
-        firsts = np.cumsum(counts) - counts
-        for count in np.unique(counts[counts > 0]):
-            rows, used = np.flatnonzero(counts == count), min(count, _MOST_MODES)
+        firsts, log_mass = np.cumsum(counts) - counts, peaks.log_mass
+        is_heavy = log_mass >= log_mass[firsts[peaks.rows]] + np.log(_LIGHT_SHARE)
+        heavy_counts = np.bincount(peaks.rows[is_heavy], minlength=len(problem))
+        for count, heavy in np.unique(np.column_stack([counts, heavy_counts])[counts > 0], axis=0):
+            rows, used = np.flatnonzero((counts == count) & (heavy_counts == heavy)), min(count, _MOST_MODES)
             chosen = firsts[rows, None] + np.arange(used)
-            proposal = Proposal(peaks.centre[chosen], peaks.factor[chosen])
+            proposal = Proposal(peaks.centre[chosen], peaks.factor[chosen], light=max(0, used - heavy))
             for draws in weigh(problem, rows, proposal, rounds(problem.dimension, used)):
                 failed = (draws.columns["reason"] != "") | (count > used)
                 if not failed.any():

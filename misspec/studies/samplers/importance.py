@@ -1,7 +1,7 @@
 """Quasi-random importance sampling from a t distribution at each mode."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 import numpy as np
@@ -15,6 +15,7 @@ LARGEST_WEIGHT = 0.003
 _CHUNK_CELLS = 2**18
 _FEW_CUTS = (0.35, 0.75, 0.95)
 _MANY_CUTS = (0.15, 0.4, 0.65, 0.82, 0.92, 0.97, 0.993)
+_BLOCKS = 16
 _ROTATIONS = 251  # prime, so that scrambles and rotations pair up in every way
 
 
@@ -75,36 +76,49 @@ def _rotations(dimension: int) -> np.ndarray:
 
 @dataclass
 class Proposal:
-    """For each row, an equal mixture of t distributions: centre[row, mode, parameter] and its `factor`."""
+    """For each row, a mixture of t distributions: centre[row, mode, parameter] and its `factor`."""
 
     centre: np.ndarray
     factor: np.ndarray
+    light: int = 0
+    """How many of the last components seem to hold no mass. Each is still weighed, with fewer points."""
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Proposal":
-        return Proposal(self.centre[rows], self.factor[rows])
+        return Proposal(self.centre[rows], self.factor[rows], self.light)
+
+    @property
+    def blocks(self) -> np.ndarray:
+        """Each component's number of equal blocks of points."""
+        heavy = self.centre.shape[1] - self.light
+        return np.repeat([(_BLOCKS - self.light) // heavy if self.light else 1, 1], [heavy, self.light])
 
     def log_components(self, points: np.ndarray, freedom: int) -> np.ndarray:
         logs = np.empty((*self.centre.shape[:2], points.shape[1]))
+        columns = np.ascontiguousarray(points.mT)  # NumPy is slow along a short last axis
         for component, inverse in enumerate(np.linalg.inv(self.factor).swapaxes(0, 1)):
-            whitened = (points - self.centre[:, component, None]) @ inverse.mT
-            logs[:, component] = _log_t(np.vecdot(whitened, whitened), points.shape[2], freedom)
-        return logs - np.linalg.slogdet(self.factor)[1][:, :, None]
+            whitened = inverse @ (columns - self.centre[:, component, :, None])
+            logs[:, component] = _log_t(
+                np.einsum("rdp,rdp->rp", whitened, whitened), points.shape[2], freedom
+            )
+        return logs + (np.log(self.blocks) - np.linalg.slogdet(self.factor)[1])[:, :, None]
 
     def points(self, seeds: np.ndarray, attempt: Round) -> tuple[np.ndarray, np.ndarray]:
         """Points for each row, and the proposal's log density at them, up to a constant."""
         rows, modes, dimension = self.centre.shape
-        each = 2 ** int(np.log2(attempt.points / modes))
-        standard, log_density = _standard_points(each, dimension, attempt.freedom)
+        counts = self.blocks * 2 ** int(np.log2(attempt.points / self.blocks.sum()))
+        standard, log_density = _standard_points(
+            2 ** int(np.ceil(np.log2(counts[0]))), dimension, attempt.freedom
+        )
         scramble = seeds % len(standard)
         turned = self.factor @ _rotations(dimension)[seeds % _ROTATIONS][:, None]
         affine = np.concatenate([turned.mT, self.centre[:, :, None]], axis=2)
-        points = np.empty((rows, modes, each, dimension))
-        for row in range(rows):
-            np.matmul(standard[scramble[row]], affine[row], out=points[row])
-        points = points.reshape(rows, -1, dimension)
+        points = np.empty((rows, counts.sum(), dimension))
+        for mode, part in enumerate(np.split(points, np.cumsum(counts)[:-1], axis=1)):
+            for row in range(rows):
+                np.matmul(standard[scramble[row], : part.shape[1]], affine[row, mode], out=part[row])
         if modes == 1:
             return points, log_density[scramble]
-        return points, logsumexp(self.log_components(points, attempt.freedom), axis=1)
+        return points, np.logaddexp.reduce(self.log_components(points, attempt.freedom), axis=1)
 
     def sliced(self, points: np.ndarray, weights: np.ndarray, levels: tuple[float, ...]) -> "Proposal":
         """A component for each slice of the weighted points, across the direction in which they are most
@@ -144,7 +158,7 @@ class Proposal:
         apart = apart @ np.linalg.inv(self.factor).mT
         spread = (apart * shares[..., None]).mT @ apart
         blend = trust[..., None] * spread + (1 - trust[..., None]) * np.eye(points.shape[2])
-        return Proposal(centre, self.factor @ np.linalg.cholesky(blend))
+        return Proposal(centre, self.factor @ np.linalg.cholesky(blend), self.light)
 
 
 def _independence_chains(
@@ -159,7 +173,7 @@ def _independence_chains(
         standard = rng.normal(size=(count, problem.dimension)) / np.sqrt(
             rng.chisquare(freedom, (count, 1)) / freedom
         )
-        mode = rng.integers(own.centre.shape[1], size=count)
+        mode = rng.choice(np.repeat(np.arange(len(own.blocks)), own.blocks), count)
         points = own.centre[0, mode] + np.matvec(own.factor[0, mode], standard)
         log_weights = problem.logp(points[None], rows[place : place + 1])[0]
         log_weights -= logsumexp(own.log_components(points[None], freedom), axis=1)[0]
@@ -199,7 +213,9 @@ def weigh(problem: Problem, rows: np.ndarray, proposal: Proposal, attempts: list
             yield draws.take(np.flatnonzero(~again)) if again.any() else draws
     if retries:
         failed, proposals = zip(*retries, strict=True)
-        joined = Proposal(
-            np.concatenate([p.centre for p in proposals]), np.concatenate([p.factor for p in proposals])
+        joined = replace(
+            proposals[0],
+            centre=np.concatenate([p.centre for p in proposals]),
+            factor=np.concatenate([p.factor for p in proposals]),
         )
         yield from weigh(problem, np.concatenate(failed), joined, later)
