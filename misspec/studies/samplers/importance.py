@@ -128,12 +128,10 @@ class Proposal:
         whitened = (points - whole.centre) @ np.linalg.inv(whole.factor[:, 0]).mT
         along = np.matvec(whitened, np.vecmat(weights * np.vecdot(whitened, whitened), whitened))
         cuts = np.quantile(along, levels, axis=1, weights=weights, method="inverted_cdf").T
-        slices = (along[:, None] > cuts[:, :, None]).sum(axis=1, keepdims=True) == np.arange(len(levels) + 1)[
-            :, None
-        ]
-        return Proposal(
-            *(np.repeat(part, len(levels) + 1, axis=1) for part in (whole.centre, whole.factor))
-        )._fitted(points, weights[:, None] * slices)
+        cuts_below = (along[:, None] > cuts[:, :, None]).sum(axis=1, keepdims=True)
+        slices = cuts_below == np.arange(len(levels) + 1)[:, None]
+        centre, factor = (np.repeat(part, len(levels) + 1, axis=1) for part in (whole.centre, whole.factor))
+        return Proposal(centre, factor)._fitted(points, weights[:, None] * slices)
 
     def refitted(self, points: np.ndarray, weights: np.ndarray, last: Round, coming: Round) -> "Proposal":
         if coming.cuts:
