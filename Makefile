@@ -17,8 +17,9 @@ lint: .venv/installed-dev
 manual: .venv/installed-dev  ## Run the examples in the README, the docs and the notebooks
 	$(BIN)/pytest -q -n 2 -m manual
 
-benchmarks: .venv/installed-dev  ## Every figure in docs/benchmarks.md. It takes about 40 minutes on two cores.
-	for name in per_fit accuracy end_to_end sampler_cases kills; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+benchmarks: .venv/installed-dev  ## The measured figures in the docs. Allow 45 minutes on two cores.
+	for name in per_fit accuracy end_to_end sampler_cases kills effect_scans repairs misfit_check; do \
+	  $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null || { \
