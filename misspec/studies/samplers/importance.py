@@ -15,7 +15,7 @@ LARGEST_WEIGHT = 0.003
 _CHUNK_CELLS = 2**18
 _FEW_CUTS = (0.35, 0.75, 0.95)
 _MANY_CUTS = (0.15, 0.4, 0.65, 0.82, 0.92, 0.97, 0.993)
-_BLOCKS = 16
+_BLOCKS = 16  # a light mode gets one of this many blocks of points
 _ROTATIONS = 251  # prime, so that scrambles and rotations pair up in every way
 
 
