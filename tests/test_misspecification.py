@@ -186,7 +186,7 @@ def test_calibration_catches_a_planted_fault(sampler, caught_by):
     assert "fails" in repr(calibration)
 
 
-@pytest.mark.parametrize("family", [*FAMILIES, "piecewise", "exponential-cure"])
+@pytest.mark.parametrize("family", [*FAMILIES, "piecewise", "weibull-mixture", "exponential-cure"])
 def test_calibration_passes_for_the_survival_models(family):
     data = Truth("weibull", shape=1, scale=1).sample(np.random.default_rng(0), 40, 3)
     assert misspec.calibrate(

@@ -81,9 +81,8 @@ def weibull_mixture() -> Family:
             "shape_1": shape,
             "shape_2": shape,
             "scale_1": lambda s: pm.LogNormal.dist(s.log_typical, 1.5 * s.log_spread),
-            "log_scale_ratio": lambda s: pm.Gamma.dist(
-                3, 2 / s.log_spread
-            ),  # positive, so the labels cannot swap
+            # Positive, so that the labels cannot swap.
+            "log_scale_ratio": lambda s: pm.Gamma.dist(3, 2 / s.log_spread),
             "scale_2": lambda s: s["scale_1"] * pt.exp(s["log_scale_ratio"]),
         },
         location=["scale_1", "scale_2"],
