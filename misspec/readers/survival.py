@@ -125,7 +125,7 @@ def read_survival(
         codes = table.text(event).to_pandas()
         tally.leave_out(codes.isna().to_numpy(), f"with no {event}")
         events = np.zeros(len(table))
-        tally.summary()
+        tally.summary()  # refuses a table with no usable row before its coding is judged
         events[tally.used], coding = read_events(event, codes[tally.used], event_value)
     else:
         tally.refuse(

@@ -54,6 +54,11 @@ class FamilyFit:
         return ("prior-driven", f"the data barely identify {', '.join(loose)}") if loose else ("ok", "")
 
     @property
+    def is_sound(self) -> bool:
+        """Whether its draws can be trusted, so that it may be compared, stacked, or taken for a truth."""
+        return self.status in ("ok", "prior-driven")
+
+    @property
     def _fitted(self) -> Sample:
         if self.sample is None:
             raise RunError(f"The {self.model.family.name} family has no draws. {self.reason}")

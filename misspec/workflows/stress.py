@@ -42,9 +42,7 @@ class _Rival:
             (None, np.zeros(len(real.data), int)) if x is None else np.unique(x, axis=0, return_inverse=True)
         )
         self.law = truth_at(patterns)
-        self.values = truth_at(
-            np.array(list(real.profile_rows.values())) if real.profile_rows else None
-        ).values(times, horizons, median=False)
+        self.values = truth_at(real.profile_matrix).values(times, horizons, median=False)
         if real.profile_rows:
             self.values = {name: np.atleast_2d(value) for name, value in self.values.items()}
         rejected = real.comparison.set_index("family")["rejected"][family]
@@ -229,9 +227,7 @@ def stress(
     real.horizon = horizon or 2 * inside
     horizons = sorted({min(inside, real.horizon), real.horizon})
     rivals = [
-        _Rival(real, name, horizons, scored_times)
-        for name, own in real.families.items()
-        if own.status in ("ok", "prior-driven")
+        _Rival(real, name, horizons, scored_times) for name, own in real.families.items() if own.is_sound
     ]
     models: dict[str, Any] = {}
     for name in (get_family(candidate).name for candidate in candidates):

@@ -61,6 +61,10 @@ class SurvivalFit(Reportable):
         return list(self.profile_rows or [""])
 
     @property
+    def profile_matrix(self) -> np.ndarray | None:
+        return np.array(list(self.profile_rows.values())) if self.profile_rows else None
+
+    @property
     def follow_up(self) -> float:
         return self.data.follow_up
 
@@ -78,7 +82,7 @@ class SurvivalFit(Reportable):
         rows: dict[str, dict[str, Any]] = {
             name: {"status": own.status, "reason": own.reason} for name, own in self.families.items()
         }
-        sound = [name for name, own in self.families.items() if own.status in ("ok", "prior-driven")]
+        sound = [name for name, own in self.families.items() if own.is_sound]
         if len(self.families) > 1 and sound:
             pointwise = np.array([self.families[name].loo.elpd_i.to_numpy() for name in sound])
             gaps = pointwise - pointwise[pointwise.sum(axis=1).argmax()]
@@ -120,9 +124,7 @@ class SurvivalFit(Reportable):
             own = self.families[family]
             total = len(next(iter(own.draws.values())))
             chosen = slice(None) if count is None else np.arange(count) * total // max(count, 1)
-            self._known[family, count] = own.curves(
-                np.array(list(self.profile_rows.values())) if self.profile_rows else None, 1, chosen
-            )
+            self._known[family, count] = own.curves(self.profile_matrix, 1, chosen)
         return self._known[family, count]
 
     def quantity(self, family: str, name: str, at: Any = None, draws: int | None = None) -> np.ndarray:
