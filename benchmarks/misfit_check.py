@@ -9,7 +9,7 @@ from functools import cache
 import pandas as pd
 
 import misspec
-from misspec.studies.checks import InformationRatio
+from misspec.workflows.check import InformationRatio
 
 # For each model: the laws to try, of which the first is right. A log-normal's shape is the SD of log time.
 TRUTHS = {

@@ -18,7 +18,7 @@ import pytensor.tensor as pt
 from scipy import special, stats
 
 import misspec
-from misspec.analysis.performance import sets_of
+from misspec.analysis.performance.table import sets_of
 from workloads import small, small_data
 
 Exact = namedtuple("Exact", "mean sd cdf")

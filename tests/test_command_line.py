@@ -145,7 +145,13 @@ def test_help_refusals_and_correct_need_neither_pymc_nor_jax(arguments, message)
 
 
 def test_imports_run_one_way():
-    allowed = {"models": set(), "analysis": set(), "studies": {"models", "analysis"}, "readers": {"analysis"}}
+    allowed = {
+        "models": set(),
+        "analysis": set(),
+        "inference": {"models", "analysis"},
+        "studies": {"models", "analysis", "inference"},
+        "readers": {"analysis"},
+    }
     for layer, others in allowed.items():
         for path in (PACKAGE / layer).rglob("*.py"):
             modules = [

@@ -10,11 +10,11 @@ from scipy import integrate, stats
 import misspec
 from examples import measure, run
 from misspec import Family, InputError, SurvivalModel, Truth
+from misspec.inference.compiler.graph import ModelGraph
 from misspec.models import FAMILIES, Curves, get_family
-from misspec.models.numeric import evaluate
-from misspec.models.survival import log_likelihood
-from misspec.studies.compiler.graph import ModelGraph
-from misspec.workflows.options import FLEXIBLE_FAMILIES, STANDARD_FAMILIES
+from misspec.models.math.numeric import evaluate
+from misspec.models.survival.model import log_likelihood
+from misspec.workflows.survival.options import FLEXIBLE_FAMILIES, STANDARD_FAMILIES
 
 THEIR_NAMES = {"exponential": "exp", "lognormal": "lnorm", "loglogistic": "llogis"}
 LAWS = {
@@ -30,7 +30,7 @@ LAWS = {
 
 def test_the_command_line_knows_every_family():
     assert tuple(FAMILIES) == STANDARD_FAMILIES
-    assert tuple(misspec.models.flexible.FLEXIBLE) == FLEXIBLE_FAMILIES
+    assert tuple(misspec.models.survival.flexible.FLEXIBLE) == FLEXIBLE_FAMILIES
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -9,10 +9,10 @@ import misspec
 from misspec import InputError, Truth
 from misspec.analysis.kaplan_meier import turnbull
 from misspec.models import FAMILIES
-from misspec.models.numeric import evaluate
-from misspec.models.survival import log_likelihood
+from misspec.models.math.numeric import evaluate
+from misspec.models.survival.model import log_likelihood
 from misspec.readers.survival import read_survival
-from misspec.workflows.censoring import Observation
+from misspec.workflows.survival.censoring import Observation
 
 
 def fit(time, event, family="weibull", **options):

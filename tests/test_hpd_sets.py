@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from misspec import HPDSet, hpd_set
-from misspec.analysis.sets import Sets
+from misspec.analysis.posterior.sets import Sets
 
 seeds = st.integers(0, 10**6)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import misspec
-from misspec.analysis import sets
+from misspec.analysis.posterior import sets
 from misspec.cli import main
-from misspec.models import curves
+from misspec.models.survival import curves
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from misspec import InputError, performance
-from misspec.analysis.performance import curve_mse
+from misspec.analysis.performance.table import curve_mse
 from misspec.analysis.tables import Table, with_error, with_interval, write_csv
 
 

@@ -8,9 +8,9 @@ import misspec
 from examples import exponential, measure, normal, normal_sample, run, t_interval
 from misfit_check import alarm_rates
 from misspec import InputError, Selection, SurvivalModel, Truth, robust
-from misspec.analysis.comparison import quick_loo
+from misspec.analysis.posterior.comparison import quick_loo
+from misspec.inference.samplers import Auto, Draws
 from misspec.models import FAMILIES, adjusted_spike_slab, spike_slab
-from misspec.studies.samplers import Auto, Draws
 from repairs import heteroscedastic_study, weibull_study
 
 

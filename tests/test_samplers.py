@@ -11,7 +11,7 @@ import sampler_cases
 import workloads
 from examples import exact_exponential, exponential, normal, normal_sample, run, weibull_times
 from misspec import Method
-from misspec.studies.samplers import SAMPLERS, Draws, GibbsStep, MetropolisHastings, MetropolisHastingsStep
+from misspec.inference.samplers import SAMPLERS, Draws, GibbsStep, MetropolisHastings, MetropolisHastingsStep
 from sampler_cases import errors, exact_weibull, frozen
 from workloads import small, small_data
 

@@ -8,10 +8,10 @@ from scipy import integrate, special, stats
 
 import misspec
 from misspec import EffectPrior, InputError, Selection
-from misspec.analysis.selection import Significance, effect_posterior
+from misspec.analysis.selection.significance import Significance, effect_posterior
+from misspec.inference.samplers import MetropolisHastingsStep
 from misspec.models import adjusted_spike_slab, conditional, spike_slab
 from misspec.studies.builtin.winners_curse import tables
-from misspec.studies.samplers import MetropolisHastingsStep
 
 THESIS = EffectPrior.spike_slab(0.5, 1)
 

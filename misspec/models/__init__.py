@@ -1,11 +1,11 @@
 """What is assumed: likelihoods and priors, as declarative PyMC model factories."""
 
-from misspec.models.curves import Curves
-from misspec.models.families import FAMILIES, Family
-from misspec.models.flexible import cure, get_family, piecewise, weibull_mixture
-from misspec.models.priors import DataScale
 from misspec.models.selection import adjusted_spike_slab, conditional, spike_slab
-from misspec.models.survival import SurvivalModel
+from misspec.models.survival.curves import Curves
+from misspec.models.survival.families import FAMILIES, Family
+from misspec.models.survival.flexible import cure, get_family, piecewise, weibull_mixture
+from misspec.models.survival.model import SurvivalModel
+from misspec.models.survival.priors import DataScale
 
 __all__ = [
     "FAMILIES",

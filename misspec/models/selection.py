@@ -12,8 +12,8 @@ import pytensor.tensor as pt
 from scipy.special import ndtri
 
 from misspec.errors import InputError, check_choice, check_probability
-from misspec.models.numeric import Tensor
-from misspec.models.special import log_add, log_normal_density, log_normal_survival
+from misspec.models.math.numeric import Tensor
+from misspec.models.math.special import log_add, log_normal_density, log_normal_survival
 
 
 def _log_likelihood(z: Tensor, m: Tensor, alpha: float, sides: int) -> Tensor:

@@ -12,19 +12,19 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
-from misspec.analysis.performance import LEFT_OUT
-from misspec.analysis.report import Report, Reportable, Section
-from misspec.analysis.scores import Scores
-from misspec.analysis.study_report import study_report
+from misspec.analysis.performance.scores import Scores
+from misspec.analysis.performance.table import LEFT_OUT
+from misspec.analysis.report.document import Report, Reportable, Section
+from misspec.analysis.report.study import study_report
 from misspec.analysis.tables import Table, write_csv
 from misspec.errors import InputError, check_choice
-from misspec.studies.design import Rule
-from misspec.studies.engine import Engine, Task
-from misspec.studies.ledger import Ledger
-from misspec.studies.pseudo_true import pseudo_true_table
+from misspec.studies.diagnostics.pseudo_true import pseudo_true_table
+from misspec.studies.methods.single import datatree_of, sample_of
+from misspec.studies.run.ledger import Ledger
+from misspec.studies.run.runner import Engine, Task
+from misspec.studies.run.store import Store
 from misspec.studies.scenarios import label_of, label_table
-from misspec.studies.single import datatree_of, sample_of
-from misspec.studies.store import Store
+from misspec.studies.scoring import Rule
 
 _SHOWN_ROWS = 60
 

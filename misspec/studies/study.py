@@ -11,26 +11,26 @@ from typing import Any
 import numpy as np
 import psutil
 
-from misspec.analysis.measures import MEASURES
-from misspec.analysis.performance import LEFT_OUT, performance
-from misspec.analysis.report import Section, versions
-from misspec.analysis.sets import IntervalKind
+from misspec.analysis.performance.measures import MEASURES
+from misspec.analysis.performance.table import LEFT_OUT, performance
+from misspec.analysis.posterior.sets import IntervalKind
+from misspec.analysis.report.document import Section, versions
 from misspec.errors import InputError, check_choice, listing
+from misspec.inference.arguments import Wants
 from misspec.progress import progress_bar
-from misspec.studies.arguments import Wants
-from misspec.studies.batches import Cell, Memory, digest
-from misspec.studies.design import Design, Rule
-from misspec.studies.engine import Engine, Finished
-from misspec.studies.estimator import Estimator, source_digest, summary_line
-from misspec.studies.layout import Inspection
-from misspec.studies.ledger import Ledger
-from misspec.studies.method import as_estimator
+from misspec.studies.estimands import Inspection
+from misspec.studies.methods.method import as_estimator
+from misspec.studies.methods.protocol import Estimator, source_digest, summary_line
 from misspec.studies.result import Result
-from misspec.studies.rows import FIXED_COLUMNS, KEY_COLUMNS, OPTIONAL_COLUMNS
+from misspec.studies.run.batches import Cell, Memory, digest
+from misspec.studies.run.ledger import Ledger
+from misspec.studies.run.rows import FIXED_COLUMNS, KEY_COLUMNS, OPTIONAL_COLUMNS
+from misspec.studies.run.runner import Engine, Finished
+from misspec.studies.run.schedule import Schedule, fits_in
+from misspec.studies.run.store import Store
+from misspec.studies.run.workers import Crew
 from misspec.studies.scenarios import Scenarios, expand, revive
-from misspec.studies.schedule import Schedule, fits_in
-from misspec.studies.store import Store
-from misspec.studies.workers import Crew
+from misspec.studies.scoring import Design, Rule
 
 RESERVED_NAMES = (
     *KEY_COLUMNS,

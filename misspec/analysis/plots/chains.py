@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from misspec.analysis.performance.scores import Scores
 from misspec.analysis.plots.style import (
     GREY,
     INK,
@@ -19,7 +20,6 @@ from misspec.analysis.plots.style import (
     styled,
     wrapped,
 )
-from misspec.analysis.scores import Scores
 
 _MOST_VARIABLES = 4
 

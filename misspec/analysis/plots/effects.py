@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from misspec.analysis.performance import POINT_ESTIMATES, nonnull_calibration, sets_of
+from misspec.analysis.performance.scores import Scores
+from misspec.analysis.performance.table import POINT_ESTIMATES, nonnull_calibration, sets_of
 from misspec.analysis.plots.style import (
     GREY,
     INK,
@@ -18,7 +19,6 @@ from misspec.analysis.plots.style import (
     panels,
     styled,
 )
-from misspec.analysis.scores import Scores
 
 _MOST_POINTS = 3000
 _DIAGONAL: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 0.9}

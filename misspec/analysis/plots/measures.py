@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import Normalize, TwoSlopeNorm
 
+from misspec.analysis.performance.scores import Scores
 from misspec.analysis.plots.style import (
     GREY,
     INK,
@@ -19,7 +20,6 @@ from misspec.analysis.plots.style import (
     styled,
     wrapped,
 )
-from misspec.analysis.scores import Scores
 from misspec.analysis.tables import label, number
 
 _ZIP_LINES = 400

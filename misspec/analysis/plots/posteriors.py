@@ -6,10 +6,10 @@ from typing import Any, Protocol
 import numpy as np
 from matplotlib.axes import Axes
 
-from misspec.analysis.draws import resample
-from misspec.analysis.performance import curve_points
+from misspec.analysis.performance.scores import Scores
+from misspec.analysis.performance.table import curve_points
 from misspec.analysis.plots.style import INK, Figure, legend, looks, panels, styled
-from misspec.analysis.scores import Scores
+from misspec.analysis.posterior.draws import resample
 from misspec.errors import InputError
 
 MOST_PANELS = 12

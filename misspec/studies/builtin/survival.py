@@ -8,16 +8,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from misspec.analysis.report import Picture, Section, plot
+from misspec.analysis.report.document import Picture, Section, plot
 from misspec.analysis.tables import Table, number, with_error
 from misspec.errors import check_choice
+from misspec.inference.samplers import SAMPLERS, Sampler
 from misspec.models import Family, SurvivalModel
-from misspec.models.priors import Prior
-from misspec.studies.method import Method
+from misspec.models.survival.priors import Prior
+from misspec.studies.generators.survival import Truth
+from misspec.studies.methods.method import Method
 from misspec.studies.result import Result
-from misspec.studies.samplers import SAMPLERS, Sampler
 from misspec.studies.study import Study
-from misspec.studies.truths import Truth
 
 FOLLOW_UP, DROPOUT, HORIZON = 1.25, 0.2, 2.0
 TIMES = (0.1, 0.3, 0.6, 0.9, 1.25, 1.6, 2.0, 3.0)

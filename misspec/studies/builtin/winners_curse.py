@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from misspec.analysis.performance import mean_by, nonnull_calibration, performance, sets_of
-from misspec.analysis.report import Picture, Section, plot
-from misspec.analysis.selection import Significance
+from misspec.analysis.performance.table import mean_by, nonnull_calibration, performance, sets_of
+from misspec.analysis.report.document import Picture, Section, plot
+from misspec.analysis.selection.significance import Significance
 from misspec.analysis.tables import Table, with_error
 from misspec.errors import InputError, check_probability
 from misspec.models import adjusted_spike_slab, conditional, spike_slab
-from misspec.studies.method import Method
+from misspec.studies.generators.selection import MECHANISMS, Selection
+from misspec.studies.methods.method import Method
 from misspec.studies.result import Result
-from misspec.studies.selection import MECHANISMS, Selection
 from misspec.studies.study import Study
 
 _HYPOTHESES = {"all": "truth == truth", "H0": "truth == 0", "H1": "truth != 0"}

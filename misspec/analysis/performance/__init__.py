@@ -1,0 +1,1 @@
+"""Scoring a table of estimates."""

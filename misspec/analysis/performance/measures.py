@@ -1,0 +1,111 @@
+"""Performance measures and their Monte Carlo standard errors (Morris, White and Crowther 2019).
+
+A measure returns its value and each replicate's influence on it. The standard error, and that of a paired
+difference between methods, follow from the influences.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from misspec.analysis.posterior.sets import Sets
+
+
+@dataclass
+class Replicates:
+    """One method's usable answers for one estimand in one scenario."""
+
+    estimate: np.ndarray
+    truth: np.ndarray
+    sd: np.ndarray
+    sets: Sets
+    rejects: np.ndarray
+    decision: np.ndarray
+
+    @property
+    def error(self) -> np.ndarray:
+        return self.estimate - self.truth
+
+    @property
+    def variation(self) -> np.ndarray:
+        """The errors about their mean. With a fixed truth, these are the estimates about theirs."""
+        values = self.error if np.isfinite(self.truth).all() else self.estimate
+        return values - values.mean()
+
+
+@dataclass
+class Score:
+    value: float
+    influence: np.ndarray
+    formula_mcse: float | None = None
+
+    @property
+    def mcse(self) -> float:
+        return standard_error(self.influence) if self.formula_mcse is None else self.formula_mcse
+
+
+def standard_error(values: np.ndarray) -> float:
+    """The standard error of a mean."""
+    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else np.nan
+
+
+def average(values: np.ndarray) -> Score:
+    return Score(float(values.mean()), values)
+
+
+def root_of_average(values: np.ndarray) -> Score:
+    root = float(np.sqrt(values.mean()))
+    return Score(root, values / (2 * root) if root else values)
+
+
+def proportion(flags: np.ndarray) -> Score:
+    share, count = float(flags.mean()), len(flags)
+    # The usual formula gives 0 for 100 out of 100. There, use the reach of Wilson's one-sigma interval.
+    mcse = 1 / (count + 1) if share in (0, 1) else np.sqrt(share * (1 - share) / count)
+    return Score(share, flags.astype(float), float(mcse))
+
+
+def _covers(runs: Replicates, target: np.ndarray) -> Score:
+    return proportion(np.where(np.isnan(target), np.nan, runs.sets.contain(target)))
+
+
+def empirical_se(runs: Replicates) -> Score:
+    count = len(runs.estimate)
+    if count < 2:
+        return Score(np.nan, runs.variation, np.nan)
+    score = root_of_average(runs.variation**2 * count / (count - 1))
+    return Score(score.value, score.influence, score.value / np.sqrt(2 * (count - 1)))
+
+
+def se_error(runs: Replicates) -> Score:
+    """The per cent by which the model's SE overstates the empirical SE."""
+    model, empirical = root_of_average(runs.sd**2), empirical_se(runs)
+    ratio = 100 * np.divide(model.value, empirical.value)
+    influence = ratio * (model.influence / model.value - empirical.influence / empirical.value)
+    spread = np.hypot(np.divide(model.mcse, model.value), np.divide(empirical.mcse, empirical.value))
+    return Score(ratio - 100, influence, ratio * spread)
+
+
+def relative_precision(runs: Replicates, comparator: Replicates) -> Score:
+    """The per cent gain in precision over a comparator, on the same data sets."""
+    ours, theirs = runs.variation, comparator.variation
+    ratio = (theirs @ theirs) / (ours @ ours)
+    unexplained = max(1 - (ours @ theirs) ** 2 / ((ours @ ours) * (theirs @ theirs)), 0)
+    return Score(100 * (ratio - 1), ours, 200 * ratio * np.sqrt(np.divide(unexplained, len(ours) - 1)))
+
+
+MEASURES: dict[str, Callable[[Replicates], Score]] = {
+    "bias": lambda runs: average(runs.error),
+    "relative_bias": lambda runs: average(runs.error / np.where(runs.truth == 0, np.nan, runs.truth)),
+    "empirical_se": empirical_se,
+    "model_se": lambda runs: root_of_average(runs.sd**2),
+    "se_error": se_error,
+    "mse": lambda runs: average(runs.error**2),
+    "rmse": lambda runs: root_of_average(runs.error**2),
+    "coverage": lambda runs: _covers(runs, runs.truth),
+    "bias_removed_coverage": lambda runs: _covers(runs, runs.estimate - runs.variation),
+    "width": lambda runs: average(runs.sets.lengths),
+    "rejection_rate": lambda runs: proportion(runs.rejects),
+    "decision_rate": lambda runs: proportion(runs.decision),
+}

@@ -1,0 +1,190 @@
+"""A study's estimates with what is needed to read them, apart from the code that made them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from misspec.analysis.performance.table import LEFT_OUT, Condition, curve_mse, performance
+from misspec.analysis.tables import Table, label, with_error
+from misspec.errors import InputError, check_choice, listing
+
+_HEADLINE = ("bias", "rmse", "coverage", "width", "decision_rate")
+
+
+@dataclass(repr=False, eq=False)
+class Scores:
+    estimates: pd.DataFrame
+    """A row for each scenario, replicate, method and estimand."""
+    scenario_names: list[str]
+    level: float
+
+    @cached_property
+    def methods(self) -> list[str]:
+        return list(self.estimates["method"].unique())
+
+    @cached_property
+    def estimands(self) -> list[str]:
+        return list(self.estimates["estimand"].unique())
+
+    @cached_property
+    def scenarios(self) -> pd.DataFrame:
+        if not self.scenario_names:
+            return pd.DataFrame(index=[0])
+        return self.estimates[self.scenario_names].drop_duplicates(ignore_index=True)
+
+    @property
+    def varying(self) -> list[str]:
+        """The scenario's names that take more than one value."""
+        return [name for name in self.scenario_names if self.scenarios[name].nunique(dropna=False) > 1]
+
+    def describe_scenario(self, row: Mapping[str, Any], names: Sequence[str] | None = None) -> str:
+        return ", ".join(
+            f"{name} = {label(row[name])}" for name in (self.varying if names is None else names)
+        )
+
+    def scenario_texts(self, table: pd.DataFrame, names: Sequence[str] | None = None) -> pd.Series:
+        """The description of each row's scenario."""
+        names = list(self.varying if names is None else names)
+        if not names:
+            return pd.Series("", index=table.index)
+        codes = table.groupby(names, sort=False, dropna=False).ngroup().to_numpy()
+        texts = [
+            self.describe_scenario(row, names) for row in table[names].drop_duplicates().to_dict("records")
+        ]
+        return pd.Series(np.array(texts, object)[codes], index=table.index)
+
+    def one_scenario(self, **values: Any) -> dict[str, Any]:
+        """The first scenario that has the given values."""
+        return next(iter(self.select(self.scenarios, **values).to_dict("records")), {})
+
+    @cached_property
+    def main_estimands(self) -> list[str]:
+        """The estimands in order of interest: those that most methods share, and whole numbers before
+        elements.
+        """
+        sharers = self.estimates.groupby("estimand", sort=False)["method"].nunique()
+        return sorted(self.estimands, key=lambda name: (-sharers[name], "[" in name))
+
+    def select(self, table: pd.DataFrame, **values: Any) -> pd.DataFrame:
+        """The rows of a table that have the given values, which must exist."""
+        for name, value in values.items():
+            check_choice(
+                "column", name, [c for c in (*self.scenario_names, "method", "estimand") if c in table]
+            )
+            chosen = table[name].isna() if pd.isna(value) else table[name] == value
+            if not chosen.any():
+                raise InputError(
+                    f"No rows have {name} = {value!r}. Its values are {listing(table[name].unique())}."
+                )
+            table = table[chosen]
+        return table
+
+    def _against(self, target: str) -> pd.DataFrame:
+        check_choice("target", target, ["truth"])
+        return self.estimates
+
+    @cached_property
+    def _default_performance(self) -> pd.DataFrame:
+        return performance(self.estimates, self.scenario_names)
+
+    def performance(
+        self,
+        measures: str | Sequence[str] | None = None,
+        *,
+        point: str | None = None,
+        against: str | None = None,
+        subgroup: Condition | Mapping[str, Condition] | None = None,
+        comparator: str | None = None,
+        include_unreliable: bool = False,
+    ) -> pd.DataFrame:
+        """Each measure with its Monte Carlo SE, its denominator, and the counts of fits left out.
+
+        By default the posterior mean is scored against the truth. `point` may be "median" or "mode", and
+        `against` may be "pseudo-truth". `subgroup` is a condition such as "truth == 0", or several by name.
+        With a `comparator`, values are paired differences from that method.
+        """
+        if not (point or against or subgroup or comparator or include_unreliable):
+            wanted, table = (
+                np.ravel(measures or self._default_performance["measure"].unique()),
+                self._default_performance,
+            )
+            if set(wanted) <= set(table["measure"]):
+                return table[table["measure"].isin(wanted)].reset_index(drop=True)
+        table = performance(
+            self._against(against or "truth"),
+            self.scenario_names,
+            measures,
+            point=point,
+            subgroup=subgroup,
+            comparator=comparator,
+            include_unreliable=include_unreliable,
+        )
+        if against:
+            table.insert(table.columns.get_loc("measure"), "against", against)
+        return table
+
+    def curve_mse(
+        self, estimand: str = "survival", after: float = -np.inf, until: float = np.inf
+    ) -> pd.DataFrame:
+        """The mean squared error of a curve, over its times in (after, until]."""
+        return curve_mse(self.estimates, self.scenario_names, estimand, after, until)
+
+    @cached_property
+    def fits(self) -> pd.DataFrame:
+        """One row for each fit, with the worst status among its estimands."""
+        keys = [*self.scenario_names, "replicate", "method"]
+        kept = [
+            c
+            for c in (
+                "status",
+                "reason",
+                "sampler",
+                "escalated",
+                "ess",
+                "rhat",
+                "acceptance",
+                "autocorrelation",
+            )
+            if c in self.estimates
+        ]
+        table = self.estimates[keys + kept]
+        worst_first = np.argsort((table["status"] == "ok").to_numpy(), kind="stable")
+        return table.iloc[worst_first].drop_duplicates(keys).sort_index()
+
+    def status_counts(self) -> pd.DataFrame:
+        """For each method, how many fits were ok, escalated to NUTS, unreliable, failed and dropped."""
+        fits = self.fits
+        flags = {status: fits["status"] == status for status in ("ok", *LEFT_OUT)}
+        flags["escalated"] = fits["escalated"].fillna("") != "" if "escalated" in fits else False
+        counts = pd.DataFrame({"fits": True, **flags}).groupby(fits["method"], sort=False).sum()
+        return counts.reset_index()
+
+    def table(
+        self, measures: Sequence[str] | None = None, estimands: Sequence[str] | None = None, **options: Any
+    ) -> Table:
+        """Measures side by side, each rounded to its Monte Carlo SE. `options` are those of `performance`."""
+        long = self.performance(measures, **options)
+        if measures is None:
+            long = long[long["measure"].isin(_HEADLINE)]
+        for name in estimands or ():
+            check_choice("estimand", name, self.estimands)
+        return self.tabulate(long[long["estimand"].isin(estimands)] if estimands else long)
+
+    def tabulate(self, long: pd.DataFrame, caption: str = "Monte Carlo SEs are in brackets.") -> Table:
+        """Rows of `performance` as a table with a column for each measure."""
+        extras = [c for c in ("point", "against", "subgroup", "comparator") if c in long]
+        keys = [*self.varying, "estimand", "method", *extras]
+        counts = ["replicates", *(name for name in LEFT_OUT if long[name].any())]
+        rows: dict[tuple, dict[str, Any]] = {}
+        for record in long.to_dict("records"):
+            labels = {key: label(record[key]) for key in keys}
+            row = rows.setdefault(tuple(labels.values()), labels | {name: record[name] for name in counts})
+            row[record["measure"]] = with_error(record["value"], record["mcse"])
+        wide = pd.DataFrame(rows.values(), columns=[*keys, *long["measure"].unique(), *counts]).fillna("")
+        # Methods are what a reader compares, so they go on neighbouring lines.
+        blocks = wide.groupby([*self.varying, "estimand"], sort=False).ngroup()
+        return Table(wide.iloc[np.argsort(blocks.to_numpy(), kind="stable")], caption)

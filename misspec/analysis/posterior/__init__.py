@@ -1,0 +1,1 @@
+"""Summaries and sets of one-dimensional posteriors, and comparing models."""

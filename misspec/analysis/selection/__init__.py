@@ -1,0 +1,1 @@
+"""Exact inference for estimates that were selected for significance."""

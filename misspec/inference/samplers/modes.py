@@ -1,0 +1,291 @@
+"""Finding every mode that a reasonable search can find, for many data sets at once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from misspec.inference.compiler.clock import compiling
+from misspec.inference.problem import Problem
+
+MOST_PARAMETERS = 50
+"""Beyond this, a Hessian costs more than it saves and importance weights collapse."""
+
+_MOST_STEPS = 150
+_MOST_POLISHES = 10
+_STENCIL_STEP = 0.1  # in posterior SDs
+
+
+@dataclass
+class Peaks:
+    """Local maxima, each of the data set in `rows`. `factor @ factor.T` is the Laplace covariance."""
+
+    rows: np.ndarray
+    centre: np.ndarray
+    factor: np.ndarray
+    logp: np.ndarray
+
+    def __getitem__(self, chosen: np.ndarray) -> "Peaks":
+        return Peaks(self.rows[chosen], self.centre[chosen], self.factor[chosen], self.logp[chosen])
+
+    @property
+    def log_mass(self) -> np.ndarray:
+        return self.logp + np.linalg.slogdet(self.factor)[1]
+
+
+@dataclass
+class Starts:
+    """Where to search from, as offsets from the model's initial point, and each parameter's rough scale."""
+
+    corners: np.ndarray
+    scattered: np.ndarray
+    scale: np.ndarray
+
+
+def _starts_from(offsets: np.ndarray) -> Starts:
+    offsets = np.nan_to_num(offsets, nan=0, posinf=30, neginf=-30)
+    low, high = np.quantile(offsets, [0.025, 0.975], axis=0)
+    even = np.arange(len(low)) % 2 == 0
+    corners = np.array([low, high, np.where(even, low, high), np.where(even, high, low)])
+    scale = np.maximum((high - low) / 4, 1e-12)
+    nearby = np.random.default_rng(0).uniform(-2, 2, (8, len(low))) * np.minimum(scale, 1)
+    return Starts(corners, np.vstack([offsets[:8], nearby]), scale)
+
+
+def starts_for(problem: Problem) -> Starts:
+    """Corners of the prior's central 95% box, prior draws, and points near the initial point."""
+    shapes = problem.template.graph.shapes
+
+    def from_prior(pilot: Sequence[Problem]) -> Starts:
+        for example in pilot:
+            if example.template.graph.shapes == shapes:
+                example.template.fill(example.datasets[0])
+                try:
+                    with compiling():
+                        return _starts_from(example.template.graph.prior_draws(200) - example.start[0])
+                except NotImplementedError:  # a prior that has a density but cannot be drawn from
+                    break
+        return _starts_from(np.random.default_rng(0).uniform(-10, 10, (200, problem.dimension)))
+
+    return problem.pilot.decide(("starts", *shapes), from_prior)
+
+
+type _Arrived = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+def _climb(
+    problem: Problem,
+    begin: Peaks,
+    scale: np.ndarray,
+    radius: np.ndarray,
+    softness: float,
+    arrived: _Arrived | None = None,
+) -> tuple[Peaks, np.ndarray]:
+    """BFGS ascents, one evaluation a step. Returns where they ended, and which ones `arrived` stopped.
+
+    They climb asinh((logp - begin.logp) / softness), which has the same maxima. Far from the data, logp
+    falls exponentially, and plain Newton steps would need one step for each factor of e.
+    """
+
+    def evaluate(points: np.ndarray, live: np.ndarray) -> tuple[np.ndarray, ...]:
+        logp, gradient = problem.logp_and_gradient(points, begin.rows[live])
+        gap = (logp - begin.logp[live]) / softness
+        damping = 1 / np.hypot(1, gap)
+        height = np.where(
+            np.isfinite(np.vecdot(gradient, gradient * damping[:, None])), np.arcsinh(gap), np.nan
+        )
+        return logp, softness * height, gradient * damping[:, None], damping
+
+    end = Peaks(begin.rows, begin.centre.copy(), begin.factor.copy(), np.full(len(begin.rows), -np.inf))
+    stopped = np.zeros(len(begin.rows), bool)
+    live, x, inverse = np.arange(len(begin.rows)), begin.centre.copy(), begin.factor @ begin.factor.mT
+    logp, height, slope, damping = evaluate(x, live)
+    for remaining in range(_MOST_STEPS, -1, -1):
+        step = np.matvec(inverse, slope)
+        gain = np.vecdot(slope, step)
+        home = arrived(live, x, slope / damping[:, None]) if arrived else np.zeros(len(live), bool)
+        going = (gain > 1e-4 * damping) & np.isfinite(height) & (radius > 1e-12) & ~home & (remaining > 0)
+        if not going.all():
+            done = live[~going]
+            end.centre[done], end.factor[done] = x[~going], inverse[~going] * damping[~going, None, None]
+            end.logp[done], stopped[done] = logp[~going], home[~going]
+            state = (live, x, inverse, logp, height, slope, damping, radius, step, gain)
+            live, x, inverse, logp, height, slope, damping, radius, step, gain = (a[going] for a in state)
+            if not len(live):
+                break
+        length = np.sqrt(np.vecdot(step / scale, step / scale))
+        shrink = np.minimum(1, radius / length)
+        step, gain, length = step * shrink[:, None], gain * shrink, length * shrink
+        new_logp, new_height, new_slope, new_damping = evaluate(x + step, live)
+        rise = new_height - height
+        better = rise > 1e-4 * gain
+        backtrack = np.fmin(np.fmax(gain / (2 * (gain - rise)), 0.1), 0.5)
+        radius = np.where(better, np.maximum(radius, 2.5 * length), backtrack * length)
+        _update_inverse(inverse, step, slope - new_slope, better)
+        np.copyto(x, x + step, where=better[:, None])
+        np.copyto(slope, new_slope, where=better[:, None])
+        for old, new in ((logp, new_logp), (height, new_height), (damping, new_damping)):
+            np.copyto(old, new, where=better)
+    return end, stopped
+
+
+def _update_inverse(inverse: np.ndarray, step: np.ndarray, change: np.ndarray, moved: np.ndarray) -> None:
+    """The BFGS update, in place.
+
+    Where the surface curves the wrong way, the next step is just made longer.
+    """
+    curvature = np.vecdot(step, change)
+    concave = moved & (curvature > 0)
+    change = np.where(concave[:, None], change, 0)
+    rho = np.where(concave, 1 / curvature, 0)
+    mapped = np.matvec(inverse, change)
+    half = rho[:, None] * (0.5 * (1 + rho * np.vecdot(change, mapped))[:, None] * step - mapped)
+    inverse += np.stack([step, half], axis=2) @ np.stack([half, step], axis=1)
+    inverse[moved & ~concave] *= 3
+
+
+@cache
+def _stencil(dimension: int) -> np.ndarray:
+    axes = np.eye(dimension)
+    first, second = np.triu_indices(dimension, 1)
+    moves = np.vstack([axes, axes[first] + axes[second]])
+    return _STENCIL_STEP * np.vstack([np.zeros(dimension), moves, -moves])
+
+
+def differentiate(
+    function: Callable[[np.ndarray], np.ndarray], centre: np.ndarray, factor: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Value, gradient and negative Hessian by central differences, in the coordinates that `factor` sets."""
+    dimension = centre.shape[1]
+    values = function(centre[:, None] + _stencil(dimension) @ factor.mT)
+    forward, backward = np.split(values[:, 1:] - values[:, :1], 2, axis=1)
+    bend = -(forward + backward) / _STENCIL_STEP**2
+    first, second = np.triu_indices(dimension, 1)
+    hessian = bend[:, :dimension, None] * np.eye(dimension)
+    hessian[:, first, second] = hessian[:, second, first] = (
+        bend[:, dimension:] - bend[:, first] - bend[:, second]
+    ) / 2
+    return values[:, 0], (forward - backward)[:, :dimension] / (2 * _STENCIL_STEP), hessian
+
+
+def _polish(problem: Problem, ends: Peaks) -> Peaks:
+    """Newton steps from where searches ended. Only points with no slope and positive curvature are kept."""
+    ends = ends[np.isfinite(ends.logp) & np.isfinite(ends.factor).all(axis=(1, 2))]
+    variances, axes = np.linalg.eigh(ends.factor)  # a search leaves a covariance here, not yet its root
+    ends.factor = axes * np.sqrt(np.maximum(variances, 1e-14 * np.abs(variances[:, -1:]) + 1e-300))[:, None]
+    found, live = np.zeros(len(ends.rows), bool), np.arange(len(ends.rows))
+    for _ in range(_MOST_POLISHES):
+        if not len(live):
+            break
+        rows = ends.rows[live]
+        logp, gradient, hessian = differentiate(
+            partial(problem.logp, rows=rows), ends.centre[live], ends.factor[live]
+        )
+        finite = np.isfinite(hessian).all(axis=(1, 2))
+        # A stencil that leaves the support is too wide, and is shrunk as if the curvature were large.
+        hessian[~finite], gradient[~finite] = 100 * np.eye(problem.dimension), 0
+        curvatures, axes = np.linalg.eigh(hessian)
+        whitening = axes / np.sqrt(np.clip(np.abs(curvatures), 1e-3, 1e4))[:, None]
+        step = np.vecmat(gradient, whitening)
+        distance = np.sqrt(np.vecdot(step, step))
+        ends.factor[live] = ends.factor[live] @ whitening
+        ends.centre[live] += np.matvec(ends.factor[live], step / np.maximum(1, distance / 2)[:, None])
+        ends.logp[live] = logp + distance**2 / 2
+        settled = finite & (distance < 0.1) & (curvatures[:, 0] > 0.05) & (curvatures[:, -1] < 20)
+        found[live[settled]] = True
+        live = live[~settled]
+    return ends[found]
+
+
+def _joined(*groups: Peaks) -> Peaks:
+    fields = zip(*((g.rows, g.centre, g.factor, g.logp) for g in groups), strict=True)
+    return Peaks(*(np.concatenate(arrays) for arrays in fields))
+
+
+def _distinct(peaks: Peaks) -> Peaks:
+    """The peaks in order of data set and then of height, with those that were found twice left out."""
+    peaks = peaks[np.lexsort((-peaks.logp, peaks.rows))]
+    keep, undecided = np.zeros(len(peaks.rows), bool), np.arange(len(peaks.rows))
+    while len(undecided):
+        _, first, owner = np.unique(peaks.rows[undecided], return_index=True, return_inverse=True)
+        leaders = undecided[first]
+        keep[leaders] = True
+        apart = peaks.centre[undecided] - peaks.centre[leaders][owner]
+        apart = np.matvec(np.linalg.inv(peaks.factor[leaders])[owner], apart)
+        undecided = undecided[np.vecdot(apart, apart) > 0.25]
+    return peaks[keep]
+
+
+@np.errstate(all="ignore")
+def _search(problem: Problem, thorough: bool) -> Peaks:
+    starts, count = starts_for(problem), len(problem)
+    unit = np.minimum(starts.scale, np.maximum(1, starts.scale / 10))
+    # The nudge moves the start off the saddle that a symmetric model has at its initial point.
+    nudge = 0.01 * unit * np.sin(1 + np.arange(problem.dimension))
+    begin = Peaks(
+        problem.rows, problem.start + nudge, np.tile(np.diag(unit / 10), (count, 1, 1)), np.zeros(count)
+    )
+    first_ends = _climb(problem, begin, unit, np.ones(count), softness=1000)[0]
+    first = _polish(problem, first_ends)
+
+    known = Peaks(begin.rows, begin.centre.copy(), begin.factor.copy(), begin.logp.copy())
+    known.centre[first.rows], known.factor[first.rows], known.logp[first.rows] = (
+        first.centre,
+        first.factor,
+        first.logp,
+    )
+    offsets = np.vstack([starts.corners, starts.scattered]) if thorough else starts.corners
+    known = known[np.repeat(problem.rows, len(offsets))]
+    has_mode, whiten = np.isin(known.rows, first.rows), np.linalg.inv(known.factor[:: len(offsets)])
+
+    def arrived(live: np.ndarray, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Inside the known mode, or close to it with the slope that its normal approximation predicts."""
+        apart = np.matvec(whiten[known.rows[live]], x - known.centre[live])
+        miss = apart + np.vecmat(gradient, known.factor[live])
+        distance = np.vecdot(apart, apart)
+        return has_mode[live] & (
+            (distance < 1) | ((distance < 100) & (np.vecdot(miss, miss) < 0.1 * distance))
+        )
+
+    points = _pulled_inside(problem, (problem.start[:, None] + offsets).reshape(known.centre.shape), known)
+    radius = 0.3 * np.linalg.norm((points - known.centre) / unit, axis=1) + 0.1
+    ends, home = _climb(
+        problem, Peaks(known.rows, points, known.factor, known.logp), unit, radius, 50, arrived
+    )
+    peaks = _distinct(_joined(first, _polish(problem, ends[~home])))
+
+    # A search that rose above every mode without settling has found a funnel or a ridge.
+    highest = np.full(count, -np.inf)
+    np.maximum.at(highest, peaks.rows, peaks.logp)
+    ends = _joined(first_ends, ends)
+    return peaks[~np.isin(peaks.rows, ends.rows[ends.logp > highest[ends.rows] + 1])]
+
+
+def _pulled_inside(problem: Problem, points: np.ndarray, known: Peaks) -> np.ndarray:
+    """Move starts at which the density overflows, or is zero, towards the known mode until it is finite."""
+    outside = np.arange(len(points))
+    for _ in range(6):
+        logp = problem.logp_and_gradient(points[outside], known.rows[outside])[0]
+        outside = outside[~(logp > -1e100)]
+        if not len(outside):
+            break
+        points[outside] = (points[outside] + known.centre[outside]) / 2
+    return points
+
+
+def _is_irregular(pilot: Sequence[Problem]) -> bool:
+    # With a single data set there is no scenario to learn from, and nothing to save.
+    return sum(map(len, pilot)) <= 1 or any(
+        not np.array_equal(_search(example, thorough=True).rows, example.rows)
+        for example in pilot
+        if not example.template.graph.discrete and example.dimension <= MOST_PARAMETERS
+    )
+
+
+def find_modes(problem: Problem) -> Peaks:
+    """The modes of each data set's posterior, highest first. A data set with no clean mode has none.
+
+    Four corners of the prior are searched always, and sixteen more starts if the pilot shows a need.
+    """
+    return _search(problem, problem.pilot.decide("irregular", _is_irregular))

@@ -1,0 +1,1 @@
+"""Special functions in PyTensor, and running PyTensor on arrays."""

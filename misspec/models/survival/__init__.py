@@ -1,0 +1,1 @@
+"""Survival families, their priors and curves, and the factory that fits them."""

@@ -1,0 +1,114 @@
+"""A family at given parameter values: its curves, quantiles and means, on NumPy arrays."""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from misspec.errors import InputError, listing
+from misspec.models.math.numeric import Numeric
+from misspec.models.survival.calculus import REACH, area_to, time_at
+from misspec.models.survival.families import Family
+from misspec.models.survival.flexible import get_family
+
+
+@lru_cache(maxsize=256)
+def _numeric(family: Family, formula: str) -> Numeric:
+    return Numeric(getattr(family, formula), family.parameters)
+
+
+class Curves:
+    """Parameters may be arrays, such as posterior draws. Results have their shape, then that of the times.
+
+    >>> float(Curves("weibull", shape=2, scale=3).median.round(4))
+    2.4977
+    """
+
+    def __init__(self, family: str | Family, **parameters: ArrayLike) -> None:
+        self.family = get_family(family)
+        if parameters.keys() != set(self.family.parameters):
+            raise InputError(
+                f"The {self.family.name} family takes {listing(self.family.parameters)}, not "
+                f"{listing(parameters)}."
+            )
+        arrays = np.broadcast_arrays(*(np.asarray(value, dtype=float) for value in parameters.values()))
+        self.parameters, self.shape = dict(zip(parameters, arrays, strict=True)), arrays[0].shape
+        self._flat = {name: array.ravel() for name, array in zip(parameters, arrays, strict=True)}
+        self._count = arrays[0].size
+
+    def by_row(self, t: np.ndarray, formula: str = "log_s") -> np.ndarray:
+        """A formula of the family at t[row, time], with a row for each flattened set of parameters."""
+        return _numeric(self.family, formula)(np.broadcast_to(t, (self._count, t.shape[-1])), self._flat)
+
+    def _at(self, times: ArrayLike, formula: str) -> np.ndarray:
+        times = np.asarray(times, dtype=float)
+        return self.by_row(np.maximum(times.ravel(), 1e-300), formula).reshape(self.shape + times.shape)
+
+    def log_survival(self, times: ArrayLike) -> np.ndarray:
+        return self._at(times, "log_s")
+
+    def log_density(self, times: ArrayLike) -> np.ndarray:
+        return self._at(times, "log_f")
+
+    def survival(self, times: ArrayLike) -> np.ndarray:
+        return np.exp(self.log_survival(times))
+
+    def hazard(self, times: ArrayLike) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.exp(self._at(times, "log_h"))
+
+    @np.errstate(all="ignore")
+    def time_at(self, log_survival: ArrayLike, levels: int = 9) -> np.ndarray:
+        """When log S reaches a value, which may differ for each set of parameters. It may be never."""
+        target = np.broadcast_to(log_survival, self.shape).reshape(-1, 1)
+        return time_at(self.by_row, target, 0.0, 1.0, 4, levels, np).reshape(self.shape)
+
+    def draw(self, rng: np.random.Generator, entry: ArrayLike | None = None, levels: int = 9) -> np.ndarray:
+        """One event time for each set of parameters, given survival to `entry`. It may be infinite."""
+        target = -rng.exponential(size=self.shape)
+        if entry is not None:
+            target += self.by_row(
+                np.maximum(np.broadcast_to(entry, self.shape), 1e-300).reshape(-1, 1)
+            ).reshape(self.shape)
+        return self.time_at(target, levels)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return self.time_at(np.log1p(-probability))
+
+    @property
+    def median(self) -> np.ndarray:
+        return self.quantile(0.5)
+
+    @cached_property
+    def bulk(self) -> tuple[np.ndarray, np.ndarray]:
+        """As columns: the centre and spread, in log time, of the events that ever happen."""
+        ever = -np.expm1(self.log_survival(np.exp(REACH - 1)))
+        with np.errstate(all="ignore"):
+            low, high = (
+                np.log(self.time_at(np.log1p(-share * ever), 6)).reshape(-1, 1) for share in (0.2, 0.8)
+            )
+            centre, spread = (
+                np.nan_to_num((low + high) / 2, posinf=0, neginf=0),
+                np.nan_to_num((high - low) / 2, nan=1),
+            )
+        return centre, np.clip(spread, 1e-4, 2)
+
+    @np.errstate(all="ignore")
+    def rmst(self, horizon: float, discount: float = 0.0) -> np.ndarray:
+        """The restricted mean survival time, discounted continuously at the rate `discount`."""
+        return area_to(self.by_row, horizon, discount, *self.bulk, 96, np).reshape(self.shape)
+
+    @np.errstate(all="ignore")
+    def mean(self, discount: float = 0.0) -> np.ndarray:
+        """The mean survival time. It is infinite where S falls no faster than 1 / t."""
+        if discount > 0:
+            return self.rmst(30 / discount, discount)
+        centre, spread = self.bulk
+        end = np.exp(centre + REACH)
+        log_left = self.by_row(end)[:, 0]
+        power = (np.exp(self.by_row(end, "log_h")) * end)[:, 0]  # S falls like t to the minus this
+        beyond = np.where(power > 1 + 1e-9, np.exp(log_left) * end[:, 0] / (power - 1), np.inf)
+        total = area_to(self.by_row, end, 0.0, centre, spread, 160, np) + np.where(
+            log_left > -3 * REACH, beyond, 0
+        )
+        return total.reshape(self.shape)

@@ -1,0 +1,206 @@
+"""Survival families. Each is one declaration, from which its likelihood, curves and simulation derive."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+
+from misspec.errors import InputError, check_choice
+from misspec.models.math import special
+from misspec.models.math.incomplete_gamma import log_gamma_density, log_gamma_survival
+from misspec.models.math.numeric import Tensor
+from misspec.models.survival.priors import DataScale, Prior
+
+type Formula = Callable[..., Tensor]
+type Parameters = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Family:
+    """A law for survival times, stated in PyTensor operations as functions of (t, **parameters).
+
+    `log_survival` is enough. A `log_hazard` or a `log_density` beside it is faster and more exact in the
+    tails. `priors` come in order, and may use the ones before them. Covariates multiply the `location`
+    parameters by exp(x'b), or add x'b to them if `log_link` is false.
+    """
+
+    name: str
+    log_survival: Formula
+    priors: Mapping[str, Prior]
+    location: str | Sequence[str]
+    log_hazard: Formula | None = None
+    log_density: Formula | None = None
+    log_link: bool = True
+    extrapolation: str = "It extrapolates by its own formula."
+
+    def __post_init__(self) -> None:
+        for name in self.parameters:
+            if name not in self.priors:
+                raise InputError(f"Family {self.name!r} has no prior for its parameter {name!r}.")
+        for name in self.located:
+            check_choice("location parameter", name, self.parameters)
+
+    def __repr__(self) -> str:
+        return f"Family({self.name!r})"
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        """The arguments of the formulas. `priors` may also have helpers from which these derive."""
+        arguments = list(inspect.signature(self.log_survival).parameters.values())[1:]
+        return (
+            list(self.priors)
+            if any(a.kind is a.VAR_KEYWORD for a in arguments)
+            else [a.name for a in arguments]
+        )
+
+    @property
+    def located(self) -> list[str]:
+        return [self.location] if isinstance(self.location, str) else list(self.location)
+
+    def shifted(
+        self, parameters: Mapping[str, Any], effect: Any, exp: Callable[[Any], Any] = pt.exp
+    ) -> dict[str, Any]:
+        """The parameters at the linear predictor `effect`."""
+        moved = {
+            n: parameters[n] * exp(effect) if self.log_link else parameters[n] + effect for n in self.located
+        }
+        return {**parameters, **moved}
+
+    def log_s(self, t: Tensor, parameters: Parameters) -> Tensor:
+        return self.log_survival(t, **{name: parameters[name] for name in self.parameters})
+
+    def log_h(self, t: Tensor, parameters: Parameters) -> Tensor:
+        own = {name: parameters[name] for name in self.parameters}
+        if self.log_hazard:
+            return self.log_hazard(t, **own)
+        if self.log_density:
+            return self.log_density(t, **own) - self.log_survival(t, **own)
+        # Each element needs a time of its own for the gradient of the sum to be the elementwise derivative.
+        times = t + pt.zeros_like(self.log_survival(t, **own))
+        return pt.log(-pt.grad(self.log_survival(times, **own).sum(), times))
+
+    def log_f(self, t: Tensor, parameters: Parameters) -> Tensor:
+        if self.log_density:
+            return self.log_density(t, **{name: parameters[name] for name in self.parameters})
+        return self.log_h(t, parameters) + self.log_s(t, parameters)
+
+
+def _log_time_prior(scale: DataScale) -> Tensor:
+    return pm.LogNormal.dist(scale.log_mean, 3)
+
+
+def _shape_prior(scale: DataScale) -> Tensor:
+    return pm.LogNormal.dist(-pt.log(scale.log_spread), 1.5)
+
+
+def _spread_prior(scale: DataScale) -> Tensor:
+    return pm.LogNormal.dist(pt.log(scale.log_spread), 1.5)
+
+
+def _log_ratio(t: Tensor, scale: Tensor) -> Tensor:
+    return pt.log(t) - pt.log(scale)
+
+
+EXPONENTIAL = Family(
+    "exponential",
+    log_survival=lambda t, rate: -rate * t,
+    log_hazard=lambda t, rate: pt.log(rate) + pt.zeros_like(t),
+    priors={"rate": lambda s: pm.Gamma.dist(0.5, 0.5 * pt.exp(-s.log_rate))},  # worth half an event
+    location="rate",
+    extrapolation="Its hazard stays constant.",
+)
+
+WEIBULL = Family(
+    "weibull",
+    log_survival=lambda t, shape, scale: -pt.exp(shape * _log_ratio(t, scale)),
+    log_hazard=lambda t, shape, scale: pt.log(shape) - pt.log(t) + shape * _log_ratio(t, scale),
+    priors={"shape": _shape_prior, "scale": _log_time_prior},
+    location="scale",
+    extrapolation="Its hazard goes on rising or falling as a power of time.",
+)
+
+
+def _as_log_gamma(t: Tensor, shape: Tensor, rate: Tensor) -> tuple[Tensor, Tensor]:
+    return (pt.log(t) + pt.log(rate) - pt.log(shape)) * pt.sqrt(shape), 1 / pt.sqrt(shape)
+
+
+GAMMA = Family(
+    "gamma",
+    log_survival=lambda t, shape, rate: log_gamma_survival(*_as_log_gamma(t, shape, rate)),
+    log_density=lambda t, shape, rate: (
+        log_gamma_density(*_as_log_gamma(t, shape, rate)) + pt.log(shape) / 2 - pt.log(t)
+    ),
+    priors={
+        "shape": lambda s: pm.LogNormal.dist(-2 * pt.log(s.log_spread), 2),
+        "rate": lambda s: pm.LogNormal.dist(pt.log(s["shape"]) - s.log_mean, 3),
+    },
+    location="rate",
+    extrapolation="Its hazard levels off at the rate.",
+)
+
+LOGNORMAL = Family(
+    "lognormal",
+    log_survival=lambda t, meanlog, sdlog: special.log_normal_survival((pt.log(t) - meanlog) / sdlog),
+    log_density=lambda t, meanlog, sdlog: (
+        special.log_normal_density((pt.log(t) - meanlog) / sdlog) - pt.log(sdlog) - pt.log(t)
+    ),
+    priors={"meanlog": lambda s: pm.Normal.dist(s.log_mean, 3), "sdlog": _spread_prior},
+    location="meanlog",
+    log_link=False,
+    extrapolation="Its hazard peaks and then falls towards zero, which gives a long tail.",
+)
+
+LOGLOGISTIC = Family(
+    "loglogistic",
+    log_survival=lambda t, shape, scale: -special.softplus(shape * _log_ratio(t, scale)),
+    log_hazard=lambda t, shape, scale: (
+        pt.log(shape) - pt.log(t) - special.softplus(-shape * _log_ratio(t, scale))
+    ),
+    priors={"shape": _shape_prior, "scale": _log_time_prior},
+    location="scale",
+    extrapolation="Its hazard falls like 1 / t, and its mean is infinite if the shape is at most 1.",
+)
+
+
+def _gompertz_rate_prior(s: DataScale) -> Tensor:
+    """Centred so that, whatever the shape, the cumulative hazard at a typical time is near the exponential
+    model's.
+    """
+    return pm.LogNormal.dist(-s.log_mean - pt.log(special.exprel(s["shape"] * pt.exp(s.log_typical))), 3)
+
+
+GOMPERTZ = Family(
+    "gompertz",
+    log_survival=lambda t, shape, rate: -rate * t * special.exprel(shape * t),
+    log_hazard=lambda t, shape, rate: pt.log(rate) + shape * t,
+    priors={
+        "shape": lambda s: pm.Normal.dist(0, 2 / (s.log_spread * pt.exp(s.log_typical))),
+        "rate": _gompertz_rate_prior,
+    },
+    location="rate",
+    extrapolation=(
+        "Its hazard changes exponentially. If it falls, survival levels off and the mean is infinite."
+    ),
+)
+
+GENGAMMA = Family(
+    "gengamma",
+    log_survival=lambda t, mu, sigma, Q: log_gamma_survival((pt.log(t) - mu) / sigma, Q),
+    log_density=lambda t, mu, sigma, Q: (
+        log_gamma_density((pt.log(t) - mu) / sigma, Q) - pt.log(sigma) - pt.log(t)
+    ),
+    priors={
+        "mu": lambda s: pm.Normal.dist(s.log_mean, 3),
+        "sigma": _spread_prior,
+        "Q": lambda s: pm.Normal.dist(0, 2),
+    },
+    location="mu",
+    log_link=False,
+    extrapolation="Its tail runs from Weibull (Q = 1) through log-normal (Q = 0) to a power of time (Q < 0).",
+)
+
+FAMILIES = {f.name: f for f in (EXPONENTIAL, WEIBULL, GAMMA, LOGNORMAL, LOGLOGISTIC, GOMPERTZ, GENGAMMA)}

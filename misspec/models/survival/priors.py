@@ -1,0 +1,141 @@
+"""Priors that follow the data's scale, and reading and printing them."""
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.abstract import MeasurableOp
+from pymc.pytensorf import rvs_in_graph
+
+from misspec.errors import InputError, check_choice
+from misspec.models.math.numeric import Tensor, evaluate
+
+_FEWEST_EVENTS = 5  # for their spread to be worth using
+_WRITTEN_PRIORS = (
+    "Normal",
+    "LogNormal",
+    "Gamma",
+    "InverseGamma",
+    "Exponential",
+    "HalfNormal",
+    "HalfCauchy",
+    "TruncatedNormal",
+    "StudentT",
+    "Cauchy",
+    "Beta",
+    "Uniform",
+)
+
+
+@dataclass(frozen=True)
+class DataScale:
+    """What a prior may know: rough summaries of the times, and the parameters declared before it.
+
+    Each summary shifts with the unit of time, so days and years give the same answer.
+    """
+
+    log_mean: Tensor
+    """Log of the total of the times over the number of events."""
+    log_rate: Tensor
+    """Log of the number of events over the time at risk, which delayed entry shortens."""
+    log_typical: Tensor
+    """The mean log time of the events."""
+    log_spread: Tensor
+    """The SD of the log times of the events."""
+    time: Tensor
+    event: Tensor
+    earlier: dict[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, time: Tensor, event: Tensor, entry: Tensor | None) -> "DataScale":
+        """`time` is positive for an event. A row censored at time 0 counts for nothing."""
+        count = event.sum()
+        counted = pt.switch(count >= _FEWEST_EVENTS, event, time > 0)
+        logs = pt.log(pt.switch(time > 0, time, 1.0))
+        typical = (counted * logs).sum() / counted.sum()
+        spread = pt.sqrt((counted * (logs - typical) ** 2).sum() / counted.sum())
+        spread = pt.switch((count >= _FEWEST_EVENTS) & (spread > 1e-4), spread, 1.0)
+        log_count, exposure = pt.log(pt.maximum(count, 1.0)), time if entry is None else time - entry
+        return cls(
+            pt.log(time.sum()) - log_count, log_count - pt.log(exposure.sum()), typical, spread, time, counted
+        )
+
+    def __getitem__(self, parameter: str) -> Tensor:
+        return self.earlier[parameter]
+
+    def event_quantile(self, probability: float) -> Tensor:
+        ordered = pt.sort(pt.switch(self.event > 0, self.time, np.inf))
+        return ordered[pt.floor(probability * (self.event.sum() - 1)).astype("int64")]
+
+    def evaluated(self) -> "DataScale":
+        """The same summaries as constants, for priors that are printed or frozen."""
+        names = [f.name for f in fields(self) if f.name != "earlier"]
+        values = evaluate([getattr(self, name) for name in names])
+        return replace(self, **{name: pt.constant(value) for name, value in zip(names, values, strict=True)})
+
+
+type Prior = Tensor | str | Callable[[DataScale], Tensor]
+"""A `pm.X.dist(...)`, text such as "Gamma(1, 2)", a fixed number, or a function of the scale that gives one.
+"""
+
+
+def parse_prior(text: str) -> Tensor:
+    """A distribution from text such as "LogNormal(0, 0.5)" or "TruncatedNormal(1, 2, lower=0)"."""
+    try:
+        call: Any = ast.parse(text.strip(), mode="eval").body
+        name = call.func.id
+        arguments = [float(ast.literal_eval(argument)) for argument in call.args]
+        keywords = {keyword.arg: float(ast.literal_eval(keyword.value)) for keyword in call.keywords}
+    except (SyntaxError, AttributeError, ValueError, TypeError):
+        raise InputError(f"Cannot read the prior {text!r}. Write it like LogNormal(0, 0.5).") from None
+    check_choice("distribution", name, _WRITTEN_PRIORS)
+    try:
+        return getattr(pm, name).dist(*arguments, **keywords)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Cannot use the prior {text!r}: {error}") from None
+
+
+def resolve(prior: Prior, scale: DataScale) -> Tensor:
+    if isinstance(prior, str):
+        return parse_prior(prior)
+    return pt.as_tensor(prior(scale) if callable(prior) else prior)
+
+
+def is_random(variable: Tensor) -> bool:
+    return variable.owner is not None and isinstance(variable.owner.op, MeasurableOp)
+
+
+def declare(name: str, prior: Tensor, size: tuple[int, ...] = (), **options: Any) -> Tensor:
+    """Add a parameter to the current model. A prior that is not a distribution fixes or derives it."""
+    if not is_random(prior):
+        return pm.Deterministic(name, prior.astype("float64"))
+    # Resizing also makes a fresh copy, so one prior can serve many models.
+    return pm.modelcontext(None).register_rv(change_dist_size(prior, size, expand=True), name, **options)
+
+
+def describe_prior(variable: Tensor) -> str:
+    """A parameter's prior with its numbers, in PyMC's parameterisation."""
+
+    def shown(parameter: Tensor) -> str:
+        if rvs_in_graph([parameter]):
+            return (
+                f"set by {' and '.join(sorted(str(rv.name) for rv in rvs_in_graph([parameter]) if rv.name))}"
+            )
+        values = np.ravel(evaluate([parameter])[0])
+        text = ", ".join(
+            f"{value:.4g}" for value in (values if np.ptp(np.nan_to_num(values)) else values[:1])
+        )
+        return f"[{text}]" if ", " in text else text
+
+    if not is_random(variable):
+        return shown(variable)
+    op = variable.owner.op
+    parameters = list(op.dist_params(variable.owner))
+    if op.name in ("gamma", "exponential"):  # PyMC takes a rate, and the graph holds a scale
+        parameters[-1] = 1 / parameters[-1]
+    return f"{op._print_name[0]}({', '.join(map(shown, parameters))})"

@@ -1,0 +1,1 @@
+"""Studies of a model itself: its calibration and its pseudo-true values."""

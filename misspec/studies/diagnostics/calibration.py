@@ -1,0 +1,224 @@
+"""Simulation-based calibration: draw from the prior, simulate, fit, and see whether the truth's rank is
+uniform.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.pytensorf import find_rng_nodes, rvs_in_graph
+from pytensor.graph import graph_replace
+
+from misspec.analysis.performance.uniformity import Uniformity
+from misspec.analysis.report.document import Picture, Report, Reportable, Section, plot, provenance
+from misspec.analysis.tables import Table, number
+from misspec.errors import InputError, listing
+from misspec.inference.arguments import Wants
+from misspec.inference.compiler.graph import has_flat_prior, reassemble
+from misspec.inference.samplers import Sampler
+from misspec.models.math.numeric import python_function
+from misspec.studies.methods.method import Method
+from misspec.studies.methods.protocol import summary_line
+from misspec.studies.result import Result
+from misspec.studies.study import Study
+
+FALSE_ALARMS = 0.01
+"""The chance that a right sampler fails, over all quantities together."""
+LOG_LIKELIHOOD = "log_likelihood"
+_TRUE = "true value of "
+
+
+class _FrozenPrior:
+    """A factory with the priors that it sets on the example data, and a generator that draws from them."""
+
+    def __init__(
+        self,
+        factory: Callable[..., pm.Model],
+        example: Mapping[str, Any],
+        simulate: Callable[..., Any] | None,
+    ) -> None:
+        self._factory, self._example, self._simulate = factory, dict(example), simulate
+        self.description = summary_line(factory)
+        Wants(factory).check("The factory", {"the data": example})
+        if flat := [rv.name for rv in self._model.free_RVs if has_flat_prior(rv)]:
+            raise InputError(f"Calibration draws from the prior, and that of {listing(flat)} is improper.")
+        if simulate is None and (self._model.potentials or not self._model.observed_RVs):
+            raise InputError(
+                "A Potential cannot be simulated from. Pass `simulate`, a function of (rng, parameters by "
+                "name) that returns the data."
+            )
+        rng = np.random.default_rng(0)
+        for drawn in (self._drawn(rng) for _ in range(20)):
+            if outside := [
+                n.removeprefix(_TRUE) for n in drawn if n.startswith(_TRUE) and np.isnan(drawn[n]).any()
+            ]:
+                raise InputError(
+                    f"The transform of {listing(outside)} restricts its prior, as an ordering does, so PyMC "
+                    "cannot draw from it. Pass `generate`, a study's generator that does."
+                )
+        if simulate:
+            Wants(simulate, skip=1).check(
+                "The simulator", {"the model": list(self._model.named_vars), "the data": example}
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_model", "_draw")}
+
+    @cached_property
+    def _model(self) -> pm.Model:
+        return self._factory(**Wants(self._factory).pick(self._example))
+
+    @cached_property
+    def _draw(self) -> tuple[list[str], Any, list[Any]]:
+        model = self._model
+        outputs: dict[str, Any] = {}
+        for rv in model.free_RVs:
+            transform = model.rvs_to_transforms[rv]
+            outputs |= {
+                rv.name: rv,
+                _TRUE + rv.name: transform.forward(rv, *rv.owner.inputs) if transform else rv,
+            }
+        if self._simulate:
+            outputs |= Wants(self._simulate, skip=1).pick(
+                {variable.name: variable for variable in model.deterministics}
+            )
+        else:
+            outputs |= {rv.name: rv for rv in model.observed_RVs}
+        return (
+            list(outputs),
+            python_function([], list(outputs.values())),
+            find_rng_nodes(list(outputs.values())),
+        )
+
+    @np.errstate(all="ignore")
+    def _drawn(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        names, draw, streams = self._draw
+        for stream, own in zip(streams, rng.spawn(len(streams)), strict=True):
+            stream.set_value(own, borrow=True)
+        return dict(zip(names, map(np.array, draw()), strict=True))
+
+    def generate(self, rng: np.random.Generator) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Parameters from the prior, and data from the likelihood."""
+        drawn = self._drawn(rng)
+        if self._simulate:
+            known = self._example | {
+                name: value for name, value in drawn.items() if not name.startswith(_TRUE)
+            }
+            data = dict(self._simulate(rng, **Wants(self._simulate, skip=1).pick(known)))
+        else:
+            data = {rv.name: drawn[rv.name] for rv in self._model.observed_RVs}
+        truths = {rv.name: drawn[rv.name] for rv in self._model.free_RVs} | {LOG_LIKELIHOOD: 0.0}
+        return data | {name: value for name, value in drawn.items() if name.startswith(_TRUE)}, truths
+
+    def __call__(self, **data: Any) -> pm.Model:
+        frozen = self._model
+        if self._simulate:
+            fresh = self._factory(**Wants(self._factory).pick(self._example | data))
+            # Whatever was computed from the data alone, such as a knot, is part of the prior too.
+            fixed = [
+                *frozen.free_RVs,
+                *(variable for variable in frozen.deterministics if not rvs_in_graph([variable])),
+            ]
+            model = reassemble(
+                fresh, {fresh[variable.name]: variable for variable in fixed}, deterministics=False
+            )
+        else:
+            model = reassemble(frozen, {}, observed=data, deterministics=False)
+        with model:
+            total = model.logp([*model.observed_RVs, *model.potentials])
+            truth = {
+                model.rvs_to_values[rv]: pt.as_tensor(data[_TRUE + rv.name]).astype(rv.dtype)
+                for rv in model.free_RVs
+            }
+            # Measured from its value at the truth, whose rank is then that of zero. Rounding lets ties be
+            # ties.
+            pm.Deterministic(
+                LOG_LIKELIHOOD, pt.round((total - graph_replace(total, truth, strict=False)) * 1e9) / 1e9
+            )
+        return model
+
+
+@dataclass(repr=False)
+class Calibration(Reportable):
+    result: Result
+
+    @cached_property
+    def ranks(self) -> pd.DataFrame:
+        """Each true value's place in its posterior, from 0 to 1, with ties broken at random."""
+        sound = self.result.estimates[self.result.estimates["status"] == "ok"]
+        return sound.pivot(index="replicate", columns="estimand", values="rank").reindex(
+            columns=self.result.estimands
+        )
+
+    @cached_property
+    def tests(self) -> dict[str, Uniformity]:
+        if self.ranks.notna().sum().min() < 20:
+            raise InputError(f"Too few fits succeeded to judge calibration: {' '.join(self.result.heading)}")
+        return {
+            name: Uniformity.of(own.dropna().to_numpy(), FALSE_ALARMS / self.ranks.shape[1])
+            for name, own in self.ranks.items()
+        }
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        rows = [(name, int(self.ranks[name].count()), test.p_value) for name, test in self.tests.items()]
+        table = pd.DataFrame(rows, columns=["quantity", "replicates", "p_value"])
+        return table.assign(passed=table["p_value"] >= FALSE_ALARMS / len(table))
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.verdicts["passed"].all())
+
+    def _display(self) -> Section:
+        failed = self.verdicts.loc[~self.verdicts["passed"], "quantity"]
+        verdict = (
+            f"Calibration passes: the ranks of all {len(self.verdicts)} quantities are consistent with "
+            "uniform."
+            if self.passed
+            else (
+                f"Calibration fails for {listing(failed)}. The sampler is wrong, or the simulator is not the "
+                "model's likelihood."
+            )
+        )
+        table = Table(
+            self.verdicts.assign(p_value=self.verdicts["p_value"].map(number)),
+            f"Uniformity of ranks. A right sampler fails {FALSE_ALARMS:.0%} of the time.",
+        )
+        picture = Picture("ranks", "The ECDF of the ranks, less the uniform.", plot("rank_ecdf", self))
+        return Section("Calibration", [verdict, self.result.heading[0]], tables=[table], pictures=[picture])
+
+    def _report(self) -> Report:
+        return Report(
+            "Simulation-based calibration", [self._display()], provenance(self.result.record["seed"])
+        )
+
+
+def calibrate(
+    factory: Callable[..., pm.Model],
+    data: Mapping[str, Any] | None = None,
+    *,
+    simulate: Callable[..., Any] | None = None,
+    generate: Callable[..., Any] | None = None,
+    sampler: str | Sampler = "auto",
+    replicates: int = 1000,
+    seed: int = 0,
+    **run_options: Any,
+) -> Calibration:
+    """Check a factory and a sampler against data simulated from the factory's own prior.
+
+    `data` are an example, which fixes the design and any prior that is set from the data. A `Potential`
+    likelihood needs `simulate(rng, **parameters)`, which returns the data that change. Alternatively,
+    `generate` is a study's generator that draws from the prior itself.
+    """
+    if (data is None) == (generate is None):
+        raise InputError("Calibration needs example `data`, or else a `generate` that draws from the prior.")
+    if generate is None:
+        factory = _FrozenPrior(factory, data or {}, simulate or getattr(factory, "simulate", None))
+        generate = factory.generate
+    study = Study(generate, {"model": Method(factory, sampler)}, title="Calibration", ranks=True)
+    return Calibration(study.run(replicates, seed, **run_options))

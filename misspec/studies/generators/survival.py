@@ -1,0 +1,197 @@
+"""Known survival laws to simulate from: any family, or any hazard function."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.integrate import cumulative_trapezoid
+from scipy.optimize import brentq
+
+from misspec.errors import InputError, check_probability
+from misspec.models.survival.calculus import REACH, area_to
+from misspec.models.survival.curves import Curves
+from misspec.models.survival.families import Family
+from misspec.studies.run.batches import Memory
+
+_TABLE_CELLS = 2**21
+_HAZARD_NODES = 2**17
+
+
+def _log_times(centre: Any, spread: Any, nodes: int) -> np.ndarray:
+    return centre + spread * np.sinh(np.arcsinh(REACH / spread) * np.linspace(-1, 1, nodes))
+
+
+class Truth:
+    """A law given as a family with its parameters, or as a hazard function of an array of times.
+
+    `Truth("weibull", shape=1.5, scale=2)` has one arm, `Truth("weibull", shape=1.5, scale=[2, 3])` has two,
+    and so has `Truth([control_hazard, treated_hazard], label="delayed effect")`.
+    """
+
+    def __init__(
+        self,
+        law: str | Family | Callable[..., Any] | Sequence[Callable[..., Any]],
+        label: str | None = None,
+        **parameters: ArrayLike,
+    ) -> None:
+        self.parameters, self._memory = parameters, Memory()
+        self._curves = Curves(law, **parameters) if isinstance(law, str | Family) else None
+        self._hazards = [] if isinstance(law, str | Family) else [law] if callable(law) else list(law)
+        if self._curves:
+            values = ", ".join(
+                f"{n} {'/'.join(f'{v:g}' for v in np.ravel(p)[:4])}" for n, p in parameters.items()
+            )
+            self.label, self.arms = (
+                label or f"{self._curves.family.name}({values})",
+                int(np.prod(self._curves.shape)),
+            )
+        else:
+            self.label, self.arms = (
+                label or getattr(self._hazards[0], "__name__", "hazard").strip("<>"),
+                len(self._hazards),
+            )
+
+    def __repr__(self) -> str:
+        return f"Truth({self.label!r})"
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+        """Log time and log cumulative hazard, [arm, node]. Between nodes they are all but linear."""
+        if self._curves:
+            log_times = _log_times(*self._curves.bulk, int(np.clip(_TABLE_CELLS // self.arms, 512, 8192)))
+            cumulative = -self._curves.by_row(np.exp(log_times))
+        else:
+            log_times = np.tile(_log_times(0.0, 1.0, _HAZARD_NODES), (self.arms, 1))
+            rates = np.array(
+                [np.broadcast_to(hazard(np.exp(log_times[0])), _HAZARD_NODES) for hazard in self._hazards],
+                float,
+            )
+            rates[np.isnan(rates) & (np.abs(log_times) > 6)] = (
+                0  # a formula may overflow where nobody is left
+            )
+            cumulative = (
+                cumulative_trapezoid(rates * np.exp(log_times), log_times, initial=0)
+                if (rates >= 0).all()
+                else -np.abs(rates)
+            )
+        if not (cumulative[:, cumulative.shape[1] // 2] >= 0).all() or (cumulative < -1e-9).any():
+            raise InputError(
+                f"{self.label} is not a survival law: check its parameters, and that its hazard is not "
+                "negative."
+            )
+        return log_times, np.log(
+            np.clip(np.fmax.accumulate(np.nan_to_num(cumulative), axis=1), 1e-300, 1e300)
+        )
+
+    def _log_survival(self, t: np.ndarray) -> np.ndarray:
+        """At t[arm, time], or at t[time] for every arm."""
+        with np.errstate(divide="ignore"):
+            logs = np.broadcast_to(np.log(t), (self.arms, t.shape[-1]))
+        return -np.exp([np.interp(*row) for row in zip(logs, *self._table, strict=True)])
+
+    def _invert(self, arm: int, cumulative_hazard: np.ndarray) -> np.ndarray:
+        log_times, log_cumulative = self._table
+        return np.exp(np.interp(np.log(cumulative_hazard), log_cumulative[arm], log_times[arm], right=np.inf))
+
+    def _by_arm(self, values: np.ndarray) -> np.ndarray:
+        return values[0] if self.arms == 1 else values
+
+    def survival(self, times: ArrayLike) -> np.ndarray:
+        return self._by_arm(
+            np.exp(self._log_survival(np.ravel(times).astype(float))).reshape(self.arms, *np.shape(times))
+        )
+
+    @property
+    def median(self) -> np.ndarray:
+        return self._by_arm(np.array([self._invert(arm, np.log(2)) for arm in range(self.arms)]))
+
+    def _area(self, horizon: float, discount: float) -> np.ndarray:
+        log_times = self._table[0]
+        centre = np.log(np.minimum(np.reshape(self.median, (-1, 1)), min(horizon, np.exp(log_times.max()))))
+        return area_to(self._log_survival, horizon, discount, centre, 0.05, 1000, np)
+
+    def rmst(self, horizon: ArrayLike, discount: float = 0.0) -> np.ndarray:
+        areas = np.transpose([self._area(end, discount) for end in np.ravel(horizon).astype(float)])
+        return self._by_arm(areas.reshape(self.arms, *np.shape(horizon)))
+
+    def values(self, times: Sequence[float] = (), horizon: Any = None, median: bool = True) -> dict[str, Any]:
+        """The true values that a `SurvivalModel` with the same arguments estimates."""
+
+        def compute() -> dict[str, Any]:
+            found = {"median": self.median} if median else {}
+            if horizon is not None:
+                found["rmst"] = rmst = self.rmst(horizon)
+                if self.arms > 1:
+                    found["rmst_difference"] = rmst[1:] - rmst[:1]
+            if len(times):
+                found["survival"] = self.survival(times)
+            return {name: value.item() if not value.ndim else value for name, value in found.items()}
+
+        return dict(self._memory.once((tuple(times), repr(horizon), median), compute))
+
+    def event_times(
+        self, rng: np.random.Generator, arm: np.ndarray, entry: np.ndarray | None = None
+    ) -> np.ndarray:
+        """A time for each subject, given its arm and that it was alive at `entry`. It may be infinite."""
+        needed, times = rng.exponential(size=len(arm)), np.empty(len(arm))
+        order = np.argsort(arm, kind="stable") if self.arms > 1 else np.arange(len(arm))
+        for members in np.split(order, np.flatnonzero(np.diff(arm[order])) + 1):
+            own, extra = arm[members[0]], 0.0
+            if entry is not None:
+                extra = np.exp(
+                    np.interp(
+                        np.log(np.maximum(entry[members], 1e-300)), *(rows[own] for rows in self._table)
+                    )
+                )
+            times[members] = self._invert(own, needed[members] + extra)
+        return times
+
+    def dropout_rate(self, censored: float, follow_up: float = np.inf) -> float:
+        """The rate of exponential dropout at which the expected share `censored` is reached."""
+        check_probability("The share censored", censored)
+
+        def solve() -> float:
+            def excess(log_rate: float) -> float:
+                rate = np.exp(log_rate)
+                end = min(follow_up, 40 / rate)
+                dropped = rate * self._area(end, rate)
+                return float(
+                    (dropped + np.exp(self._log_survival(np.array([end]))[:, 0] - rate * end)).mean()
+                    - censored
+                )
+
+            if (least := excess(-60) + censored) > censored:
+                raise InputError(
+                    f"{least:.0%} are censored with no dropout at all, so {censored:.0%} cannot be reached."
+                )
+            return float(np.exp(brentq(excess, -60, 60, xtol=1e-10)))
+
+        return self._memory.once((censored, follow_up), solve)
+
+    def sample(
+        self,
+        rng: np.random.Generator,
+        n: int,
+        follow_up: float | None = None,
+        dropout: float = 0.0,
+        censored: float | None = None,
+    ) -> dict[str, np.ndarray]:
+        """`time` and `event` for n subjects.
+
+        Several arms take turns, and add `arm` and its dummy columns `x`.
+
+        Censoring is administrative at `follow_up`, random at the exponential rate `dropout`, or both. A
+        target share `censored` sets the dropout rate.
+        """
+        end, arm = np.inf if follow_up is None else follow_up, np.arange(n) % self.arms
+        rate = self.dropout_rate(censored, end) if censored else dropout
+        times = self.event_times(rng, arm)
+        limits = np.minimum(rng.exponential(1 / rate, n), end) if rate else end
+        observed = np.minimum(times, limits)
+        if np.isinf(observed).any():
+            raise InputError(f"Some subjects of {self.label} never have the event, so follow-up must end.")
+        data = {"time": observed, "event": (times <= limits).astype(float)}
+        return data if self.arms == 1 else data | {"arm": arm, "x": np.eye(self.arms)[arm, 1:]}

@@ -1,0 +1,1 @@
+"""What a study compares: PyMC models, plain functions, repairs and composites."""

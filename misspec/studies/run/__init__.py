@@ -1,0 +1,1 @@
+"""The machinery of a run: batches, workers, rows and the store."""
