@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from misspec.analysis.performance.estimand import Estimand
 from misspec.analysis.tables import label
 from misspec.errors import InputError, listing
 from misspec.studies.methods.protocol import Estimator, Offer
@@ -16,13 +17,17 @@ from misspec.studies.scoring import Design
 
 
 @dataclass(frozen=True)
-class Estimand:
+class Target:
     """A true value as one method sees it. `keys` are the labels by which a labelled truth is read."""
 
     name: str
     shape: tuple[int, ...]
-    labels: tuple[str, ...]
+    elements: tuple[Estimand, ...]
     keys: tuple[str, ...] = ()
+
+    @property
+    def labels(self) -> list[str]:
+        return [element.label for element in self.elements]
 
     def read(self, truth: Any) -> np.ndarray:
         """One replicate's true values, flat. A label that it lacks gives NaN."""
@@ -55,7 +60,7 @@ def labels_of(value: Any) -> tuple[str, ...]:
     return tuple(map(label, value.keys())) if is_labelled or isinstance(value, Mapping) else ()
 
 
-def _estimand(method: str, name: str, truth: Any, offer: Offer, others: Collection[Offer]) -> Estimand:
+def _estimand(method: str, name: str, truth: Any, offer: Offer, others: Collection[Offer]) -> Target:
     try:
         shape = _true_array(truth).shape
     except (TypeError, ValueError):
@@ -80,8 +85,8 @@ def _estimand(method: str, name: str, truth: Any, offer: Offer, others: Collecti
                 f"The true value {name!r} is labelled {listing(own)}, but the model has {listing(axes[0])}."
             )
         axes[0] = axes[0] if offer.coords.get(name) else own
-    labels = [f"{name}[{', '.join(texts)}]" for texts in itertools.product(*axes)] if shape else [name]
-    return Estimand(name, shape, tuple(labels), tuple(axes[0]) if own and len(shape) == 1 else ())
+    elements = tuple(Estimand(name, coords) for coords in itertools.product(*axes))
+    return Target(name, shape, elements, tuple(axes[0]) if own and len(shape) == 1 else ())
 
 
 class Inspection:
@@ -89,7 +94,7 @@ class Inspection:
 
     def __init__(self, methods: Mapping[str, Estimator], design: Design) -> None:
         self._methods, self._design = methods, design
-        self._layouts: dict[tuple[str, str], list[Estimand]] = {}
+        self._layouts: dict[tuple[str, str], list[Target]] = {}
         self._errors: dict[str, str] = {}
         self._offered: dict[str, dict[str, None]] = {name: {} for name in methods}
         self._truths: dict[str, None] = {}
@@ -120,7 +125,7 @@ class Inspection:
                 if n in offer.shapes
             ]
 
-    def layouts(self) -> dict[tuple[str, str], Sequence[Estimand]]:
+    def layouts(self) -> dict[tuple[str, str], Sequence[Target]]:
         if not self._truths:
             raise InputError(
                 f"No replicate gave data with true values: {self._errors.get('', 'the dict is empty')}."

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
+from misspec.analysis.performance.estimand import Estimand
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.performance.table import LEFT_OUT
 from misspec.analysis.report.document import Report, Reportable, Section
@@ -27,6 +28,12 @@ from misspec.studies.scenarios import label_of, label_table
 from misspec.studies.scoring import Rule
 
 _SHOWN_ROWS = 60
+
+
+def _estimand(label: str, record: dict[str, Any]) -> Estimand:
+    name, _, inside = label.partition("[")
+    name, *coords = record.get("estimands", {}).get(label) or [name, *filter(None, inside[:-1].split(", "))]
+    return Estimand(name, tuple(coords))
 
 
 @dataclass(repr=False, eq=False)
@@ -50,7 +57,9 @@ class Result(Scores, Reportable):
             [] if complete else ["The run was interrupted, and these are the replicates that it finished."]
         )
         names = list(next(iter(record["scenarios"].values())))
-        return cls(estimates, names, record["level"], record, ledger.timings(), notes, complete, *live)
+        elements = {label: _estimand(label, record) for label in estimates["estimand"].unique()}
+        timings = ledger.timings()
+        return cls(estimates, names, record["level"], elements, [], record, timings, notes, complete, *live)
 
     def __getstate__(self) -> dict[str, Any]:
         # Compiled code does not pickle, so a copy is like a result loaded from its folder.

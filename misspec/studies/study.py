@@ -166,6 +166,12 @@ class Study:
             "decisions": {name: asdict(rule) for name, rule in self.design.decisions.items()},
             "methods": {name: method.describe() for name, method in self.methods.items()},
             "scenarios": {scenario.key: dict(scenario.labels) for scenario in self.scenarios},
+            "estimands": {
+                element.label: [element.name, *element.coords]
+                for layout in engine.layouts.values()
+                for target in layout
+                for element in target.elements
+            },
             "versions": versions(),
             "fingerprints": prints,
         }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from misspec.analysis.performance.estimand import Estimand
 from misspec.analysis.performance.table import LEFT_OUT, Condition, curve_mse, performance
 from misspec.analysis.tables import Table, label, with_error
 from misspec.errors import InputError, check_choice, listing
@@ -21,6 +22,10 @@ class Scores:
     """A row for each scenario, replicate, method and estimand."""
     scenario_names: list[str]
     level: float
+    elements: Mapping[str, Estimand]
+    """The name and coordinates behind each label in the column `estimand`."""
+    outputs: Sequence[str]
+    """The columns that hold the methods' own outputs."""
 
     @cached_property
     def methods(self) -> list[str]:

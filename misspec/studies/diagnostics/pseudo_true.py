@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from misspec.errors import InputError
 from misspec.inference.problem import Problem
 from misspec.inference.samplers.modes import MOST_PARAMETERS, differentiate, find_modes
-from misspec.studies.estimands import Estimand
+from misspec.studies.estimands import Target
 from misspec.studies.methods.method import Method
 from misspec.studies.run.runner import Engine
 from misspec.studies.scenarios import label_table
@@ -66,7 +66,7 @@ def _maximum(problems: Sequence[Problem]) -> tuple[np.ndarray, np.ndarray] | Non
     return centre, factor @ np.linalg.solve(hessian, spread)
 
 
-def _values(problems: Sequence[Problem], layout: Sequence[Estimand]) -> Iterator[dict[str, Any]]:
+def _values(problems: Sequence[Problem], layout: Sequence[Target]) -> Iterator[dict[str, Any]]:
     usable = problems and not problems[0].template.graph.discrete and problems[0].dimension <= MOST_PARAMETERS
     usable = usable and all(problem.labels == problems[0].labels for problem in problems)
     found = _maximum(problems) if usable else None

@@ -10,7 +10,7 @@ from misspec.analysis.posterior.marginals import Marginals
 from misspec.errors import InputError, describe
 from misspec.inference.outcomes import Failure, Outcome, Posterior
 from misspec.inference.problem import Draws
-from misspec.studies.estimands import Estimand
+from misspec.studies.estimands import Target
 from misspec.studies.run.batches import Batch
 from misspec.studies.scoring import Rule
 
@@ -27,7 +27,7 @@ _TEXT = ("status", "reason", "gaps", "sampler")
 _FLAGS = ("covered", "rejects", "decision")
 
 
-def _setting(settings: Mapping[str, Any], estimand: Estimand, places: np.ndarray, default: Any) -> list[Any]:
+def _setting(settings: Mapping[str, Any], estimand: Target, places: np.ndarray, default: Any) -> list[Any]:
     return [settings.get(estimand.labels[place], settings.get(estimand.name, default)) for place in places]
 
 
@@ -42,7 +42,7 @@ def _probability(marginals: Marginals, rules: Sequence[Rule | None]) -> np.ndarr
 class Rows:
     """Columns of the shape (replicate, element of an estimand), filled in as the outcomes arrive."""
 
-    def __init__(self, batch: Batch, layout: Sequence[Estimand]) -> None:
+    def __init__(self, batch: Batch, layout: Sequence[Target]) -> None:
         self._batch, self._layout, self._design = batch, layout, batch.cell.design
         self._labels = [text for estimand in layout for text in estimand.labels]
         ends = np.cumsum([0, *(len(estimand.labels) for estimand in layout)])
@@ -59,7 +59,7 @@ class Rows:
             self._columns[name] = np.full(self._shape, "", object) if text else np.full(self._shape, np.nan)
         return self._columns[name]
 
-    def _truths(self, estimand: Estimand) -> np.ndarray:
+    def _truths(self, estimand: Target) -> np.ndarray:
         truths = np.full((len(self._batch), len(estimand.labels)), np.nan)
         for row, values in enumerate(self._batch.truths):
             value = values.get(estimand.name)
@@ -160,7 +160,7 @@ def _coded(texts: Sequence[str], codes: np.ndarray) -> pa.Array:
     return pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(texts, pa.string()))
 
 
-def tabulate(batch: Batch, method: str, layout: Sequence[Estimand], outcomes: Iterable[Outcome]) -> pa.Table:
+def tabulate(batch: Batch, method: str, layout: Sequence[Target], outcomes: Iterable[Outcome]) -> pa.Table:
     rows = Rows(batch, layout)
     for outcome in outcomes:
         rows.add(outcome)

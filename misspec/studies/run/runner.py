@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from misspec.inference.compiler.clock import working_time
 from misspec.inference.outcomes import Posterior
-from misspec.studies.estimands import Estimand
+from misspec.studies.estimands import Target
 from misspec.studies.methods.protocol import Estimator
 from misspec.studies.run.batches import Cell, Memory
 from misspec.studies.run.rows import tabulate
@@ -58,7 +58,7 @@ class Engine:
     scenarios: Sequence[Scenario]
     design: Design
     seed: int
-    layouts: Mapping[tuple[str, str], Sequence[Estimand]] = field(default_factory=dict)
+    layouts: Mapping[tuple[str, str], Sequence[Target]] = field(default_factory=dict)
     _cells: dict[int, Cell] = field(default_factory=dict)
     _memory: Memory = field(default_factory=Memory)
 
