@@ -9,28 +9,29 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.special import ndtri
 
-from misspec.errors import InputError, check_choice, check_probability
+from misspec.definitions.selection import NormalTails, critical_value, selected_log_likelihood
+from misspec.errors import InputError, check_probability
 from misspec.models.math.numeric import Tensor
-from misspec.models.math.special import log_add, log_normal_density, log_normal_survival
+from misspec.models.math.special import log_add, log_normal_density, log_normal_survival, mills_ratio
+
+
+def _log_beyond(edge: Tensor, other: Tensor | None = None) -> Tensor:
+    log_tail = log_normal_survival(edge)
+    return log_tail if other is None else log_add(log_tail, log_normal_survival(other))
+
+
+_ON_TENSORS = NormalTails(_log_beyond, lambda x: pt.log(mills_ratio(x)), pt.switch)
 
 
 def _log_likelihood(z: Tensor, m: Tensor, alpha: float, sides: int) -> Tensor:
-    """log [phi(z - m) / P(significant | m)], where m is the effect in standard errors."""
-    check_probability("alpha", alpha)
-    check_choice("number of sides", sides, (1, 2))
-    critical = -ndtri(alpha / sides)
-    log_power = log_normal_survival(critical - m)
-    if sides == 2:
-        log_power = log_add(log_power, log_normal_survival(critical + m))
-    return log_normal_density(z - m) - log_power
+    return selected_log_likelihood(z, m, critical_value(alpha, sides), sides, _ON_TENSORS)
 
 
 def conditional(estimate: Any, se: Any, alpha: float = 0.05, sides: int = 2) -> pm.Model:
     """A flat prior, and the likelihood of the estimate given that it was significant."""
     z = estimate / se
-    if sides == 1 and not isinstance(z, pt.TensorVariable) and z <= -ndtri(alpha):
+    if sides == 1 and not isinstance(z, pt.TensorVariable) and z <= critical_value(alpha, sides):
         raise InputError("With one-sided selection, the posterior is improper at or below the threshold.")
     with pm.Model() as model:
         # Measured from the estimate in standard errors, so that a sampler starts in the right place and

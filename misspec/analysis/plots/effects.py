@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.performance.table import POINT_ESTIMATES, nonnull_calibration, sets_of
@@ -187,7 +186,7 @@ def corrected(correction: Any) -> Figure:
     reach = 1.1 * table["naive_estimate"].abs().max()
     effects.plot([-reach, reach], [-reach, reach], **_DIAGONAL)
     shares.axhline(1, **_DIAGONAL)
-    shares.axvline(-ndtri(correction.test.alpha / correction.test.sides), color=GREY, linestyle=":")
+    shares.axvline(correction.test.critical, color=GREY, linestyle=":")
     for name, column in (("conditional", "conditional_mean"), ("Bayesian", "bayes_mean")):
         kept = (table[column] / table["naive_estimate"]).clip(lower=-1)
         effects.plot(

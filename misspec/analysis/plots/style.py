@@ -17,6 +17,8 @@ from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from misspec.definitions.family_names import FLEXIBLE_FAMILIES, STANDARD_FAMILIES
+
 WIDTH = 8.0
 INK, GREY = "#1d2329", "#8a939c"
 # Petroff's (2021) ten colours, which stay distinct under the common kinds of colour blindness.
@@ -33,16 +35,7 @@ _PALETTE = (
     "#92dadd",
 )
 _MARKERS = "osD^vPX<>*"
-_USUAL_PLACES = (
-    "exponential",
-    "weibull",
-    "gamma",
-    "lognormal",
-    "loglogistic",
-    "gompertz",
-    "gengamma",
-    "piecewise",
-)
+_USUAL_PLACES = (*STANDARD_FAMILIES, *FLEXIBLE_FAMILIES)
 _WIDE_SCRIPT_FONTS = (
     "Noto Sans CJK JP",
     "Noto Sans CJK SC",
@@ -107,7 +100,7 @@ def wrapped(text: object, width: int, most_lines: int = 4) -> str:
     for word in re.split(r"(?<!=)\s+(?!=)", str(text).strip()):  # "n = 50" stays on one line
         if lines[-1] and columns(lines[-1] + word) >= width:
             lines.append("")
-        for character in " " * bool(lines[-1]) + word:
+        for character in f" {word}" if lines[-1] else word:
             if columns(lines[-1]) >= width:
                 lines.append("")
             lines[-1] += character

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.optimize.elementwise import find_root
-from scipy.special import erfcx, expit, ndtr, ndtri
+from scipy.special import erfcx, expit, ndtr
 
 from misspec.analysis.posterior.grid import GridPosterior, hull
 from misspec.analysis.selection.effect_prior import EffectPrior
-from misspec.errors import InputError, check_choice, check_probability
+from misspec.definitions.selection import LOG_ROOT_2PI, NormalTails, critical_value, selected_log_likelihood
 
-_LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 _OUT_OF_REACH = 12.0  # this far past the threshold, selection changes nothing in double precision
 _ONE_SIDED_EDGE = 10.0
 _TABLE_ROWS = 300
@@ -27,6 +26,14 @@ def _log_mills(x: np.ndarray) -> np.ndarray:
     return np.log(erfcx(x / np.sqrt(2)) * np.sqrt(np.pi / 2))
 
 
+def _log_beyond(edge: np.ndarray, other: np.ndarray | None = None) -> np.ndarray:
+    # With alpha at least 1e-300, the nearer tail does not underflow where it is used.
+    return np.log(ndtr(-edge) if other is None else ndtr(-edge) + ndtr(-other))
+
+
+_ON_ARRAYS = NormalTails(_log_beyond, _log_mills, np.where)
+
+
 @dataclass(frozen=True)
 class Significance:
     """A z test at level `alpha`: two-sided, or with `sides=1` passed only by a positive estimate."""
@@ -35,14 +42,11 @@ class Significance:
     sides: int = 2
 
     def __post_init__(self) -> None:
-        check_probability("alpha", self.alpha)
-        check_choice("number of sides", self.sides, (1, 2))
-        if self.alpha < 1e-300:
-            raise InputError("alpha must be at least 1e-300.")
+        critical_value(self.alpha, self.sides)  # refuses a test that makes no sense
 
     @property
     def critical(self) -> float:
-        return float(-ndtri(self.alpha / self.sides))
+        return critical_value(self.alpha, self.sides)
 
     def passes(self, z: np.ndarray) -> np.ndarray:
         return (np.abs(z) if self.sides == 2 else z) > self.critical
@@ -50,12 +54,7 @@ class Significance:
     @np.errstate(all="ignore")
     def log_likelihood(self, z: np.ndarray, m: np.ndarray) -> np.ndarray:
         """log [phi(z - m) / P(significant | m)]."""
-        c = self.critical
-        plain = -((z - m) ** 2) / 2 - _LOG_ROOT_2PI
-        if self.sides == 2:
-            return plain - np.log(ndtr(m - c) + ndtr(-m - c))
-        # Far below the threshold, two huge squares cancel. This form cancels them exactly.
-        return np.where(m < c + 8, (z - c) * (m - (z + c) / 2) - _log_mills(c - m), plain)
+        return selected_log_likelihood(z, m, self.critical, self.sides, _ON_ARRAYS)
 
     def _solve(self, equation: Callable[[np.ndarray, np.ndarray], np.ndarray], z: np.ndarray) -> np.ndarray:
         """The m at which an increasing function of (m, z) is zero, for significant, positive z."""
@@ -123,7 +122,8 @@ def effect_posterior(
     z, one_sided = (estimate / se)[:, None], test is not None and test.sides == 1
     nodes = max(nodes, 512) if one_sided else nodes
     sds = prior.in_standard_errors(se) if prior else np.ones_like(z)
-    centre, width, again, again_se = z, np.ones_like(z), z, z
+    centre = again = again_se = z
+    width = np.ones_like(z)
     if replication:
         again, again_se = (replication[0] / se)[:, None], (replication[1] / se)[:, None]
         width = 1 / np.sqrt(1 + again_se**-2)
@@ -140,7 +140,7 @@ def effect_posterior(
         half_square, widest = -m * m / 2, sds.max(axis=1, keepdims=True) ** -2
         slabs = zip(prior.weights, sds.T[:, :, None], strict=True)
         total = sum(weight / sd * np.exp(half_square * (sd**-2 - widest)) for weight, sd in slabs)
-        return log_likelihood(m) + half_square * widest + np.log(total) - _LOG_ROOT_2PI
+        return log_likelihood(m) + half_square * widest + np.log(total) - LOG_ROOT_2PI
 
     # Features near zero are as narrow as the narrowest slab, or as the kink that a strict test puts there.
     fine = np.minimum(sds.min(axis=1, keepdims=True), 1 / max(test.critical, 1) if test else 1)

@@ -10,6 +10,7 @@ from misspec.models.math.numeric import Numeric
 from misspec.models.survival.calculus import REACH, area_to, time_at
 from misspec.models.survival.families import Family
 from misspec.models.survival.flexible import get_family
+from misspec.models.survival.law import Law
 
 
 @lru_cache(maxsize=256)
@@ -17,7 +18,7 @@ def _numeric(family: Family, formula: str) -> Numeric:
     return Numeric(getattr(family, formula), family.parameters)
 
 
-class Curves:
+class Curves(Law[np.ndarray]):
     """Parameters may be arrays, such as posterior draws. Results have their shape, then that of the times.
 
     >>> float(Curves("weibull", shape=2, scale=3).median.round(4))
@@ -71,13 +72,6 @@ class Curves:
                 np.maximum(np.broadcast_to(entry, self.shape), 1e-300).reshape(-1, 1)
             ).reshape(self.shape)
         return self.time_at(target, levels)
-
-    def quantile(self, probability: float) -> np.ndarray:
-        return self.time_at(np.log1p(-probability))
-
-    @property
-    def median(self) -> np.ndarray:
-        return self.quantile(0.5)
 
     @cached_property
     def bulk(self) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ from typing import Any
 import pymc as pm
 import pytensor.tensor as pt
 
+from misspec.definitions.family_names import STANDARD_FAMILIES
 from misspec.errors import InputError, check_choice
 from misspec.models.math import special
 from misspec.models.math.incomplete_gamma import log_gamma_density, log_gamma_survival
@@ -167,9 +168,7 @@ LOGLOGISTIC = Family(
 
 
 def _gompertz_rate_prior(s: DataScale) -> Tensor:
-    """Centred so that, whatever the shape, the cumulative hazard at a typical time is near the exponential
-    model's.
-    """
+    """For any shape, it centres the cumulative hazard at a typical time near the exponential model's."""
     return pm.LogNormal.dist(-s.log_mean - pt.log(special.exprel(s["shape"] * pt.exp(s.log_typical))), 3)
 
 
@@ -203,4 +202,5 @@ GENGAMMA = Family(
     extrapolation="Its tail runs from Weibull (Q = 1) through log-normal (Q = 0) to a power of time (Q < 0).",
 )
 
-FAMILIES = {f.name: f for f in (EXPONENTIAL, WEIBULL, GAMMA, LOGNORMAL, LOGLOGISTIC, GOMPERTZ, GENGAMMA)}
+_DECLARED = {value.name: value for value in list(globals().values()) if isinstance(value, Family)}
+FAMILIES = {name: _DECLARED[name] for name in STANDARD_FAMILIES}

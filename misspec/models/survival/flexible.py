@@ -7,6 +7,7 @@ from functools import cache
 import pymc as pm
 import pytensor.tensor as pt
 
+from misspec.definitions.family_names import CURE_SUFFIX, FLEXIBLE_FAMILIES
 from misspec.errors import InputError, check_choice
 from misspec.models.math.numeric import Tensor
 from misspec.models.math.special import log_add
@@ -95,7 +96,7 @@ def cure(family: "str | Family") -> Family:
     """Any family, with a share `cured` that never has the event. Covariates act on the others."""
     base = get_family(family)
     return Family(
-        f"{base.name}-cure",
+        f"{base.name}{CURE_SUFFIX}",
         log_survival=lambda t, cured, **p: log_add(pt.log(cured), pt.log1p(-cured) + base.log_s(t, p)),
         log_density=lambda t, cured, **p: pt.log1p(-cured) + base.log_f(t, p),
         priors={**base.priors, "cured": lambda s: pm.Beta.dist(1, 1)},
@@ -107,14 +108,16 @@ def cure(family: "str | Family") -> Family:
     )
 
 
-FLEXIBLE = {"piecewise": piecewise, "weibull-mixture": weibull_mixture}
+FLEXIBLE: dict[str, Callable[[], Family]] = dict(
+    zip(FLEXIBLE_FAMILIES, (piecewise, weibull_mixture), strict=True)
+)
 
 
 def get_family(family: "str | Family") -> Family:
     """A family by name. Any name may end in "-cure"."""
     if isinstance(family, Family):
         return family
-    if str(family).endswith("-cure"):
-        return cure(family.removesuffix("-cure"))
+    if str(family).endswith(CURE_SUFFIX):
+        return cure(family.removesuffix(CURE_SUFFIX))
     check_choice("family", family, [*FAMILIES, *FLEXIBLE])
     return FAMILIES[family] if family in FAMILIES else FLEXIBLE[family]()

@@ -1,6 +1,6 @@
 """The PyMC factory for any survival family, with censoring, delayed entry and covariates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.graph import graph_inputs
 
+from misspec.definitions.censoring import censor
 from misspec.errors import InputError, check_choice
 from misspec.models.math.numeric import Tensor, evaluate
 from misspec.models.math.special import log_complement
@@ -17,6 +18,7 @@ from misspec.models.survival.calculus import area_to, time_at
 from misspec.models.survival.curves import Curves
 from misspec.models.survival.families import Family, Parameters
 from misspec.models.survival.flexible import get_family
+from misspec.models.survival.law import Law
 from misspec.models.survival.priors import DataScale, Prior, declare, is_random, resolve
 
 COEFFICIENTS = "beta"
@@ -31,8 +33,7 @@ def log_likelihood(
     upper: Tensor | None,
 ) -> Tensor:
     """Each subject's term. A censored subject's event lies in (time, upper], and `upper` may be infinite."""
-    # Formulas take logs of times, so 0 and infinity are swapped for a harmless time and their terms set
-    # apart.
+    # Formulas take logs of times, so 0 and infinity give way to a harmless time, and their terms are unused.
     harmless = (
         time.max() if upper is None else pt.maximum(time.max(), pt.switch(pt.isinf(upper), 0.0, upper).max())
     )
@@ -65,6 +66,30 @@ def _as_data(value: Any) -> Tensor | None:
 
 def _is_concrete(*data: Tensor) -> bool:
     return not any(isinstance(source, SharedVariable) for source in graph_inputs(data))
+
+
+@dataclass(frozen=True)
+class _TensorLaw(Law[Tensor]):
+    """A family at a model's parameters. It is evaluated for every draw, so its grids are coarse."""
+
+    family: Family
+    parameters: Parameters
+    scale: DataScale
+
+    def _log_s(self, axes: int) -> Callable[[Tensor], Tensor]:
+        padded = {name: pt.shape_padright(value, axes) for name, value in self.parameters.items()}
+        return lambda t: self.family.log_s(t, padded)
+
+    def survival(self, times: Sequence[float]) -> Tensor:
+        return pt.exp(self._log_s(1)(pt.constant(np.array(times, float))))
+
+    def time_at(self, log_survival: float) -> Tensor:
+        return time_at(self._log_s(1), log_survival, self.scale.log_typical, self.scale.log_spread, 10, 3, pt)
+
+    def rmst(self, horizon: float | Sequence[float]) -> Tensor:
+        ends = np.array(horizon, float)[..., None]
+        bulk = self.scale.log_typical, self.scale.log_spread
+        return area_to(self._log_s(ends.ndim), pt.constant(ends), 0.0, *bulk, 32, pt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +160,8 @@ class SurvivalModel:
                 options["initval"] = pt.switch(
                     inside, guess, pm.distributions.distribution.support_point(prior)
                 )
-            parameters[name] = declare(name + suffix * (name in self.family.located), prior, **options)
+            declared_as = name + suffix if name in self.family.located else name
+            parameters[name] = declare(declared_as, prior, **options)
         return parameters
 
     def _regress(self, parameters: Parameters, scale: DataScale, x: Tensor) -> tuple[Parameters, Parameters]:
@@ -155,34 +181,31 @@ class SurvivalModel:
         for name in self.family.located:
             pm.Deterministic(name, baseline[name])
         rows = np.array(list(profiles.values()), dtype=float).reshape(len(profiles), count)
-        return self.family.shifted(parameters, (x - centre) @ beta), self.family.shifted(
-            parameters, (rows - centre) @ beta
-        )
+        of_subjects = self.family.shifted(parameters, (x - centre) @ beta)
+        of_profiles = self.family.shifted(parameters, (rows - centre) @ beta)
+        return of_subjects, of_profiles
 
     def _derive(self, parameters: Parameters, scale: DataScale, dims: tuple[str, ...]) -> None:
-        model, bulk = pm.modelcontext(None), (scale.log_typical, scale.log_spread)
-
-        def log_s(axes: int) -> Any:
-            return lambda t: self.family.log_s(
-                t, {n: pt.shape_padright(p, axes) for n, p in parameters.items()}
-            )
-
-        if self.median:
-            pm.Deterministic("median", time_at(log_s(1), np.log(0.5), *bulk, 10, 3, pt), dims=dims)
-        if len(self.times):
+        model = pm.modelcontext(None)
+        profiles = model.coords["profile"] if dims else ()
+        law = _TensorLaw(self.family, parameters, scale)
+        found = law.quantities(self.times, self.horizon, self.median, len(profiles))
+        by_horizon = ("horizon",) if self.horizon is not None and np.ndim(self.horizon) else ()
+        if "survival" in found:
             model.add_coord("at", list(self.times))
-            pm.Deterministic(
-                "survival", pt.exp(log_s(1)(pt.constant(np.array(self.times, float)))), dims=(*dims, "at")
-            )
-        if self.horizon is not None:
-            horizons, last = np.array(self.horizon, float), ("horizon",) if np.ndim(self.horizon) else ()
-            if last:
-                model.add_coord("horizon", horizons.tolist())
-            area = area_to(log_s(1 + horizons.ndim), pt.constant(horizons[..., None]), 0.0, *bulk, 32, pt)
-            pm.Deterministic("rmst", area, dims=(*dims, *last))
-            if dims and len(labels := model.coords["profile"]) > 1:
-                model.add_coord("contrast", [f"{other} - {labels[0]}" for other in labels[1:]])
-                pm.Deterministic("rmst_difference", area[1:] - area[:1], dims=("contrast", *last))
+        if by_horizon:
+            model.add_coord("horizon", np.array(self.horizon, float).tolist())
+        if "rmst_difference" in found:
+            model.add_coord("contrast", [f"{other} - {profiles[0]}" for other in profiles[1:]])
+        axes = {
+            "median": dims,
+            "survival": (*dims, "at"),
+            "rmst": (*dims, *by_horizon),
+            "rmst_difference": ("contrast", *by_horizon),
+        }
+        for name, own in axes.items():
+            if name in found:
+                pm.Deterministic(name, found[name], dims=own)
 
     def curves(self, values: Mapping[str, Any], x: np.ndarray | None = None) -> Curves:
         """The family at some values of the variables. Rows of covariates `x` add a last axis."""
@@ -205,7 +228,7 @@ class SurvivalModel:
             },
             x,
         )
-        times, end = curves.draw(rng, entry), np.max(time)
-        return {"time": np.minimum(times, end), "event": (times <= end).astype(float)} | (
-            {"upper": np.full(len(time), np.inf)} if "upper" in values else {}
-        )
+        data = censor(curves.draw(rng, entry), np.max(time))
+        if "upper" in values:
+            data["upper"] = np.full(len(time), np.inf)
+        return data

@@ -80,8 +80,7 @@ class DataScale:
 
 
 type Prior = Tensor | str | Callable[[DataScale], Tensor]
-"""A `pm.X.dist(...)`, text such as "Gamma(1, 2)", a fixed number, or a function of the scale that gives one.
-"""
+"""A `pm.X.dist(...)`, text such as "Gamma(1, 2)", a fixed number, or a function from the scale to one."""
 
 
 def parse_prior(text: str) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
-from misspec.analysis.selection.significance import Significance
+from misspec.definitions.selection import critical_value
 from misspec.errors import InputError, check_choice
 
 MECHANISMS = {
@@ -25,9 +25,7 @@ type _Spans = tuple[tuple[float, float], ...]
 
 
 def _tail_logs(low: float, high: float) -> tuple[float, float, float]:
-    """A standard normal span mirrored into the lower tail, where nothing cancels: the sign, log Phi and log
-    mass.
-    """
+    """The sign that mirrors a normal span into the lower tail, where nothing cancels; log Phi; log mass."""
     sign = -1.0 if low + high > 0 else 1.0
     near, far = (float(log_ndtr(end)) for end in ((-low, -high) if sign < 0 else (high, low)))
     return sign, near, near + math.log1p(-math.exp(far - near))
@@ -38,23 +36,24 @@ def _truncated(rng: np.random.Generator, mean: float, sd: float, spans: _Spans) 
     tails = [_tail_logs((low - mean) / sd, (high - mean) / sd) for low, high in spans]
     log_total = tails[0][2] if len(tails) == 1 else float(np.logaddexp(tails[0][2], tails[1][2]))
     sign, near, log_mass = tails[0] if rng.random() < math.exp(tails[0][2] - log_total) else tails[-1]
-    return mean + sd * sign * float(
-        ndtri_exp(near + math.log1p(-rng.random() * math.exp(log_mass - near)))
-    ), log_total
+    standard = float(ndtri_exp(near + math.log1p(-rng.random() * math.exp(log_mass - near))))
+    return mean + sd * sign * standard, log_total
 
 
 @lru_cache(maxsize=64)
 def _spans(alpha: float, sides: int, near: bool) -> _Spans:
-    c = Significance(alpha, sides).critical
-    low, high = (max(c - _WINDOW, 0) if sides == 2 else c - _WINDOW, c + _WINDOW) if near else (c, math.inf)
+    c = critical_value(alpha, sides)
+    low, high = (c - _WINDOW, c + _WINDOW) if near else (c, math.inf)
+    if sides == 2:
+        low = max(low, 0)
     return ((low, high), (-high, -low))[:sides]
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The mean of n draws of N(mu, 1), selected by a mechanism. mu is 0, or with probability xi N(0,
-    slab_sd²).
+    """The mean of n draws of N(mu, 1), selected by a mechanism.
 
+    mu is 0, or with probability xi N(0, slab_sd²).
     Results come straight from the truncated law, so alpha may be as small as 1e-300.
     """
 

@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 from scipy.integrate import cumulative_trapezoid
 from scipy.optimize import brentq
 
+from misspec.definitions.censoring import censor
 from misspec.errors import InputError, check_probability
 from misspec.models.survival.calculus import REACH, area_to
 from misspec.models.survival.curves import Curves
 from misspec.models.survival.families import Family
+from misspec.models.survival.law import Horizons, Law
 from misspec.studies.run.batches import Memory
 
 _TABLE_CELLS = 2**21
@@ -23,7 +25,11 @@ def _log_times(centre: Any, spread: Any, nodes: int) -> np.ndarray:
     return centre + spread * np.sinh(np.arcsinh(REACH / spread) * np.linspace(-1, 1, nodes))
 
 
-class Truth:
+def _first_few(values: ArrayLike) -> str:
+    return "/".join(f"{value:g}" for value in np.ravel(values)[:4])
+
+
+class Truth(Law[np.ndarray]):
     """A law given as a family with its parameters, or as a hazard function of an array of times.
 
     `Truth("weibull", shape=1.5, scale=2)` has one arm, `Truth("weibull", shape=1.5, scale=[2, 3])` has two,
@@ -36,22 +42,19 @@ class Truth:
         label: str | None = None,
         **parameters: ArrayLike,
     ) -> None:
-        self.parameters, self._memory = parameters, Memory()
-        self._curves = Curves(law, **parameters) if isinstance(law, str | Family) else None
-        self._hazards = [] if isinstance(law, str | Family) else [law] if callable(law) else list(law)
-        if self._curves:
-            values = ", ".join(
-                f"{n} {'/'.join(f'{v:g}' for v in np.ravel(p)[:4])}" for n, p in parameters.items()
-            )
-            self.label, self.arms = (
-                label or f"{self._curves.family.name}({values})",
-                int(np.prod(self._curves.shape)),
-            )
+        self.parameters = parameters
+        self._memory = Memory()
+        self._curves: Curves | None = None
+        self._hazards: list[Callable[..., Any]] = []
+        if isinstance(law, str | Family):
+            self._curves = Curves(law, **parameters)
+            self.arms = int(np.prod(self._curves.shape))
+            values = ", ".join(f"{name} {_first_few(value)}" for name, value in parameters.items())
+            self.label = label or f"{self._curves.family.name}({values})"
         else:
-            self.label, self.arms = (
-                label or getattr(self._hazards[0], "__name__", "hazard").strip("<>"),
-                len(self._hazards),
-            )
+            self._hazards = [law] if callable(law) else list(law)
+            self.arms = len(self._hazards)
+            self.label = label or getattr(self._hazards[0], "__name__", "hazard").strip("<>")
 
     def __repr__(self) -> str:
         return f"Truth({self.label!r})"
@@ -69,9 +72,8 @@ class Truth:
                 [np.broadcast_to(hazard(np.exp(log_times[0])), _HAZARD_NODES) for hazard in self._hazards],
                 float,
             )
-            rates[np.isnan(rates) & (np.abs(log_times) > 6)] = (
-                0  # a formula may overflow where nobody is left
-            )
+            # A formula may overflow where nobody is left.
+            rates[np.isnan(rates) & (np.abs(log_times) > 6)] = 0
             cumulative = (
                 cumulative_trapezoid(rates * np.exp(log_times), log_times, initial=0)
                 if (rates >= 0).all()
@@ -92,7 +94,7 @@ class Truth:
             logs = np.broadcast_to(np.log(t), (self.arms, t.shape[-1]))
         return -np.exp([np.interp(*row) for row in zip(logs, *self._table, strict=True)])
 
-    def _invert(self, arm: int, cumulative_hazard: np.ndarray) -> np.ndarray:
+    def _invert(self, arm: int, cumulative_hazard: np.ndarray | float) -> np.ndarray:
         log_times, log_cumulative = self._table
         return np.exp(np.interp(np.log(cumulative_hazard), log_cumulative[arm], log_times[arm], right=np.inf))
 
@@ -104,9 +106,8 @@ class Truth:
             np.exp(self._log_survival(np.ravel(times).astype(float))).reshape(self.arms, *np.shape(times))
         )
 
-    @property
-    def median(self) -> np.ndarray:
-        return self._by_arm(np.array([self._invert(arm, np.log(2)) for arm in range(self.arms)]))
+    def time_at(self, log_survival: float) -> np.ndarray:
+        return self._by_arm(np.array([self._invert(arm, -log_survival) for arm in range(self.arms)]))
 
     def _area(self, horizon: float, discount: float) -> np.ndarray:
         log_times = self._table[0]
@@ -117,17 +118,13 @@ class Truth:
         areas = np.transpose([self._area(end, discount) for end in np.ravel(horizon).astype(float)])
         return self._by_arm(areas.reshape(self.arms, *np.shape(horizon)))
 
-    def values(self, times: Sequence[float] = (), horizon: Any = None, median: bool = True) -> dict[str, Any]:
+    def values(
+        self, times: Sequence[float] = (), horizon: Horizons | None = None, median: bool = True
+    ) -> dict[str, Any]:
         """The true values that a `SurvivalModel` with the same arguments estimates."""
 
         def compute() -> dict[str, Any]:
-            found = {"median": self.median} if median else {}
-            if horizon is not None:
-                found["rmst"] = rmst = self.rmst(horizon)
-                if self.arms > 1:
-                    found["rmst_difference"] = rmst[1:] - rmst[:1]
-            if len(times):
-                found["survival"] = self.survival(times)
+            found = self.quantities(times, horizon, median, self.arms)
             return {name: value.item() if not value.ndim else value for name, value in found.items()}
 
         return dict(self._memory.once((tuple(times), repr(horizon), median), compute))
@@ -190,8 +187,7 @@ class Truth:
         rate = self.dropout_rate(censored, end) if censored else dropout
         times = self.event_times(rng, arm)
         limits = np.minimum(rng.exponential(1 / rate, n), end) if rate else end
-        observed = np.minimum(times, limits)
-        if np.isinf(observed).any():
+        data = censor(times, limits)
+        if np.isinf(data["time"]).any():
             raise InputError(f"Some subjects of {self.label} never have the event, so follow-up must end.")
-        data = {"time": observed, "event": (times <= limits).astype(float)}
         return data if self.arms == 1 else data | {"arm": arm, "x": np.eye(self.arms)[arm, 1:]}

@@ -3,6 +3,7 @@
 import numpy as np
 
 from misspec.analysis.kaplan_meier import kaplan_meier
+from misspec.definitions.censoring import censor
 from misspec.readers.survival import SurvivalData
 
 
@@ -26,11 +27,10 @@ class Observation:
         limits = np.minimum(
             start + self._lengths[np.searchsorted(self._shares, rng.random(times.shape))], self._last
         )
-        seen = times <= limits
         if self._spacings is None or not len(self._spacings):
-            return {"time": np.minimum(times, limits), "event": seen.astype(float)}
-        # Visits are evenly spaced from a random first one, whatever the event's time. No spacing means it is
-        # seen.
+            return censor(times, limits)
+        # Visits are evenly spaced from a random first one, whatever the event's time.
+        # With a spacing of 0, the event is seen when it happens.
         spacing, phase = rng.choice(self._spacings, times.shape), rng.random(times.shape)
 
         @np.errstate(all="ignore")

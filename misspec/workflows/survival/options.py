@@ -1,27 +1,32 @@
 """Checks on options that need no PyMC, so that a slip is refused at once."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from misspec.definitions.family_names import CURE_SUFFIX, FLEXIBLE_FAMILIES, STANDARD_FAMILIES
 from misspec.errors import InputError, check_choice
 
-STANDARD_FAMILIES = ("exponential", "weibull", "gamma", "lognormal", "loglogistic", "gompertz", "gengamma")
-FLEXIBLE_FAMILIES = ("piecewise", "weibull-mixture")
+if TYPE_CHECKING:
+    from misspec.models import Family
+
+type Families = str | Family | Sequence[str | Family]
 
 
-def family_list(family: Any) -> list[Any]:
+def family_list(family: Families | None) -> "list[str | Family]":
     """Names, or `Family` objects, from one of them, a list, or text with commas. The default is all seven."""
     if family is None:
         return list(STANDARD_FAMILIES)
-    given = (
-        family.split(",") if isinstance(family, str) else family if isinstance(family, Sequence) else [family]
-    )
+    given: Sequence[str | Family]
+    if isinstance(family, str):
+        given = family.split(",")
+    else:
+        given = family if isinstance(family, Sequence) else [family]
     families = [one.strip().lower() if isinstance(one, str) else one for one in given]
     for one in families or [""]:
         if isinstance(one, str):
-            check_choice("family", one.removesuffix("-cure"), STANDARD_FAMILIES + FLEXIBLE_FAMILIES)
+            check_choice("family", one.removesuffix(CURE_SUFFIX), STANDARD_FAMILIES + FLEXIBLE_FAMILIES)
     return list(dict.fromkeys(families))
 
 

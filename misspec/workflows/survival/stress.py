@@ -11,11 +11,12 @@ import pandas as pd
 
 from misspec.analysis.report.document import Picture, Section, plot
 from misspec.analysis.tables import Table, label, number
+from misspec.definitions.family_names import STANDARD_FAMILIES
 from misspec.errors import InputError, listing
 from misspec.readers.table import Source
 from misspec.workflows.survival.censoring import Observation
 from misspec.workflows.survival.fit import fit
-from misspec.workflows.survival.options import STANDARD_FAMILIES, family_list, positive_times, rounded_down
+from misspec.workflows.survival.options import family_list, positive_times, rounded_down
 
 if TYPE_CHECKING:
     from misspec.studies.result import Result

@@ -1,0 +1,1 @@
+"""What the models and the analyses must agree on, stated once and without PyMC."""
