@@ -22,6 +22,11 @@ def listing(names: Iterable[object], most: int = 20) -> str:
     return (", ".join(items[:most]) or "none") + rest
 
 
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, as in "1 row" and "1,200 rows"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def check_choice(what: str, value: object, choices: Iterable[object]) -> None:
     """Refuse a value that is not one of the choices, naming them."""
     options = list(choices)

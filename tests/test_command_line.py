@@ -1,4 +1,3 @@
-import ast
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 import misspec
 from misspec.cli import main
 
-PACKAGE = Path(misspec.__file__).parent
+FIT_LUNG = ["fit", "lung", "--time", "time", "--event", "status", "--family", "exponential", "--out", "out"]
 
 
 @pytest.fixture(autouse=True)
@@ -121,6 +120,7 @@ def test_correct_writes_the_fixed_columns():
     ("arguments", "message"),
     [
         ("--help", "usage"),
+        ("fit --help", "usage"),
         ("run nothing", "neither a file nor a built-in study (survival, winners-curse)"),
         ("run broken.py", "SyntaxError"),
         ("run survival --replicates 0", "whole number"),
@@ -135,29 +135,31 @@ def test_correct_writes_the_fixed_columns():
 def test_help_refusals_and_correct_need_neither_pymc_nor_jax(arguments, message):
     Path("broken.py").write_text("import misspec\nstudy = (")
     script = (
-        "import sys; from misspec.cli import main; status = main(); "
-        "assert not {'pymc', 'jax'} & sys.modules.keys(); sys.exit(status)"
+        "import sys\n"
+        "from misspec.cli import main\n"
+        "try:\n"
+        "    sys.exit(main())\n"
+        "finally:\n"
+        "    print('heavy imports:', sorted({'pymc', 'pytensor', 'jax'} & sys.modules.keys()))\n"
     )
     done = subprocess.run([sys.executable, "-c", script, *arguments.split()], capture_output=True, text=True)
     assert message in done.stdout + done.stderr
+    assert done.stdout.endswith("heavy imports: []\n")
     assert "Traceback" not in done.stderr
     assert (done.returncode == 0) == (message in ("usage", "Wrote"))
 
 
-def test_imports_run_one_way():
-    allowed = {
-        "models": set(),
-        "analysis": set(),
-        "inference": {"models", "analysis"},
-        "studies": {"models", "analysis", "inference"},
-        "readers": {"analysis"},
+def test_an_error_in_a_sentence_cannot_cost_the_tables(monkeypatch, capsys):
+    monkeypatch.setattr("misspec.workflows.survival.fit_report._findings", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        main([*FIT_LUNG, "--draws", "2"])
+    assert {"summary.csv", "comparison.csv", "curve_draws.csv"} <= {
+        path.name for path in Path("out").iterdir()
     }
-    for layer, others in allowed.items():
-        for path in (PACKAGE / layer).rglob("*.py"):
-            modules = [
-                node.module
-                for node in ast.walk(ast.parse(path.read_text()))
-                if isinstance(node, ast.ImportFrom)
-            ]
-            used = {module.split(".")[1] for module in modules if module.startswith("misspec.")}
-            assert used <= {layer, "errors", "progress", *others}, path
+    assert capsys.readouterr().out == ""
+
+
+def test_showing_the_survival_study_fits_nothing(monkeypatch):
+    result = misspec.survival_study(1.5, 50, "right").run(3, workers=1, progress=False)
+    monkeypatch.setattr(misspec.Study, "run", lambda *_, **__: pytest.fail("a study was run"))
+    assert "effective draws per draw" in " ".join(repr(result).split())

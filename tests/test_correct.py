@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import misspec
-from effect_scans import SCANS, score_scan
 from misspec import EffectPrior, InputError, correct
+from simulated_scans import SCANS, score_scan
 
 
 @pytest.fixture

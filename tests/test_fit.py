@@ -4,11 +4,11 @@ import pandas as pd
 import pytensor.tensor as pt
 import pytest
 
-import flexsurv_agreement
+import flexsurv_fits
 import misspec
 from misspec import InputError, Truth
 from misspec.analysis.kaplan_meier import turnbull
-from misspec.models import FAMILIES
+from misspec.models import FAMILIES, Curves
 from misspec.models.math.numeric import evaluate
 from misspec.models.survival.model import log_likelihood
 from misspec.readers.survival import read_survival
@@ -42,16 +42,13 @@ def lung():
     )
 
 
-@pytest.mark.parametrize(("dataset", "covariates"), flexsurv_agreement.ANALYSES)
+@pytest.mark.parametrize(("dataset", "covariates"), flexsurv_fits.ANALYSES)
 def test_the_log_likelihood_at_flexsurvs_estimate_equals_theirs(dataset, covariates, reference):
-    data = read_survival(
-        reference(f"survival/{dataset}.csv"), **flexsurv_agreement.options(dataset, covariates)
-    )
-    for name, rows in flexsurv_agreement.their_fits(reference, dataset, covariates).items():
+    data = read_survival(reference(f"survival/{dataset}.csv"), **flexsurv_fits.options(dataset, covariates))
+    for name, rows in flexsurv_fits.their_fits(reference, dataset, covariates).items():
         mle = rows[rows["quantity"] == "mle"].set_index("at")["value"]
         effect = (
-            data.covariates.x
-            @ mle[[flexsurv_agreement.their_name(n) for n in data.covariates.names]].to_numpy()
+            data.covariates.x @ mle[[flexsurv_fits.their_name(n) for n in data.covariates.names]].to_numpy()
             if data.covariates
             else 0.0
         )
@@ -68,17 +65,53 @@ def test_the_log_likelihood_at_flexsurvs_estimate_equals_theirs(dataset, covaria
         )
 
 
-@pytest.mark.parametrize(("dataset", "covariates"), flexsurv_agreement.ANALYSES)
+@pytest.mark.parametrize(("dataset", "covariates"), flexsurv_fits.ANALYSES)
 def test_posterior_medians_are_close_to_flexsurvs_estimates(dataset, covariates, reference):
-    gaps = flexsurv_agreement.gaps(reference, dataset, covariates)
+    gaps = flexsurv_fits.gaps(reference, dataset, covariates)
     assert set(gaps["family"]) == set(FAMILIES)
     if dataset == "channing":  # the generalised gamma's posterior is skewed, so its median is not its mode
         gaps = gaps[gaps["family"] != "gengamma"]
     assert gaps["gap"].max() < 0.35
 
 
+# flexsurv 2.3.2 (Jackson 2016) on `lung`: the estimates, the log-likelihood, the median and the RMST to 730.
+FLEXSURV_LUNG = {
+    "exponential": ({"rate": 0.00237092811}, -1162.338176, 292.352677, 347.059607),
+    "weibull": ({"shape": 1.31684017, "scale": 417.758665}, -1153.851188, 316.263695, 354.425109),
+    "lognormal": ({"meanlog": 5.66330496, "sdlog": 1.09763927}, -1169.269055, 288.099228, 355.940133),
+    "gompertz": ({"shape": 0.00138847018, "rate": 0.00166973403}, -1155.355388, 327.796724, 357.150707),
+    "gengamma": (
+        {"mu": 6.07651877, "sigma": 0.727057813, "Q": 1.12646656},
+        -1153.689796,
+        320.504404,
+        355.423814,
+    ),
+}
+
+
+@pytest.mark.parametrize("family", FLEXSURV_LUNG)
+def test_flexsurvs_figures_for_lung_follow_from_its_estimates(family):
+    estimates, expected, median, rmst = FLEXSURV_LUNG[family]
+    data = read_survival(misspec.example(), "time", "status")
+    parameters = {name: pt.constant(np.float64(value)) for name, value in estimates.items()}
+    terms = log_likelihood(
+        FAMILIES[family], parameters, pt.constant(data.time), pt.constant(data.event), None, None
+    )
+    assert evaluate([terms.sum()])[0] == pytest.approx(expected, abs=2e-5)
+    for law in (Curves(family, **estimates), Truth(family, **estimates)):
+        assert [law.median, law.rmst(730)] == pytest.approx([median, rmst], rel=1e-5)
+
+
+def test_the_weibull_posterior_for_lung_is_centred_on_flexsurvs_estimates():
+    draws = misspec.fit(misspec.example(), "time", "status", family="weibull", progress=False)[
+        "weibull"
+    ].posterior
+    for name, theirs in FLEXSURV_LUNG["weibull"][0].items():
+        assert abs(draws[name].median() - theirs) < 0.35 * draws[name].std()
+
+
 def test_where_we_differ_from_flexsurv_so_does_the_exact_posterior(reference):
-    found = flexsurv_agreement.channing_gengamma(reference)
+    found = flexsurv_fits.channing_gengamma(reference)
     assert (found["ours"] - found["exact"]).abs().max() < 0.15
     assert found["exact"].abs().max() > 0.25
 
@@ -86,7 +119,7 @@ def test_where_we_differ_from_flexsurv_so_does_the_exact_posterior(reference):
 @pytest.mark.parametrize("dataset", ["lung", "channing"])
 def test_kaplan_meier_matches_the_survival_package(dataset, reference):
     theirs = reference("survival/km.csv").query("dataset == @dataset").drop(columns="dataset")
-    data = read_survival(reference(f"survival/{dataset}.csv"), **flexsurv_agreement.options(dataset, "none"))
+    data = read_survival(reference(f"survival/{dataset}.csv"), **flexsurv_fits.options(dataset, "none"))
     ours = misspec.kaplan_meier(data.time, data.event, data.entry)
     np.testing.assert_allclose(ours, theirs, rtol=1e-9)
 
@@ -234,6 +267,34 @@ def test_a_stress_test_finds_that_the_exponential_fails_beyond_follow_up():
     simulated = np.mean([result.data(replicate, rival="weibull")["event"].mean() for replicate in range(30)])
     assert simulated == pytest.approx(data["event"].mean(), abs=0.03)
     assert "least bad worst case" in repr(result)
+
+
+def test_a_stress_test_with_covariates_scores_each_arm_and_their_difference():
+    drawn = Truth("exponential", rate=[1, 0.4]).sample(np.random.default_rng(0), 300, 2)
+    # Labels with commas and brackets show that no estimand is parsed back from its text.
+    data = pd.DataFrame(drawn | {"x": np.where(drawn["arm"], "b [x, 4]", "a")})
+    result = misspec.stress(
+        data,
+        "time",
+        "event",
+        covariates="x",
+        family="exponential",
+        horizon=4,
+        replicates=20,
+        workers=1,
+        progress=False,
+    )
+    totals = data.groupby("x").sum()
+    rates = (totals["event"] / totals["time"]).to_numpy()
+    areas = -np.expm1(-4 * rates) / rates
+    rows = result.select(result.estimates, rival="exponential")
+    at_four = rows[rows["estimand"].map(lambda text: result.elements[text].at == 4)]
+    truths = at_four.groupby("estimand", sort=False)["truth"].first()
+    assert truths.tolist() == pytest.approx([*areas, areas[1] - areas[0]], rel=0.02)
+    assert at_four["covered"].mean() > 0.8
+    assert np.array_equal(result.data(0, rival="exponential")["x"][:, 0], drawn["arm"])
+    text = " ".join(repr(result).split())
+    assert "To 4, beyond follow-up, a difference in RMST for x=b [x, 4] vs x=a survives" in text
 
 
 def test_simulated_visits_say_nothing_about_the_event_time():

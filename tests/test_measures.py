@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from misspec import InputError, performance
-from misspec.analysis.performance.table import curve_mse
+from misspec.analysis.performance.estimand import Estimand
+from misspec.analysis.performance.scores import Scores
 from misspec.analysis.tables import Table, with_error, with_interval, write_csv
 
 
@@ -110,7 +111,10 @@ def test_curve_mse_averages_over_the_chosen_times():
     estimates = pd.concat(
         [table([e, 2 * e], status="ok", estimand=f"survival[{t}]") for t, e in ((1, 0.1), (2, 0.3), (5, 1.0))]
     )
-    assert curve_mse(estimates, [], "survival", 0, 2)["value"][0] == pytest.approx((0.05 + 0.2) / 2)
+    elements = {f"survival[{t}]": Estimand("survival", (str(t),)) for t in (1, 2, 5)}
+    assert Scores(estimates, [], 0.95, elements, []).curve_mse("survival", 0, 2)["value"][0] == pytest.approx(
+        (0.05 + 0.2) / 2
+    )
 
 
 @given(st.lists(st.floats(-100, 100), min_size=3, max_size=30), st.floats(-50, 50))

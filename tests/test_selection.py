@@ -11,7 +11,7 @@ from misspec import EffectPrior, InputError, Selection
 from misspec.analysis.selection.significance import Significance, effect_posterior
 from misspec.inference.samplers import MetropolisHastingsStep
 from misspec.models import adjusted_spike_slab, conditional, spike_slab
-from misspec.studies.builtin.winners_curse import tables
+from misspec.studies.builtin.winners_curse_commentary import tables
 
 THESIS = EffectPrior.spike_slab(0.5, 1)
 

@@ -28,20 +28,19 @@ def kaplan_meier_at(
     grid: np.ndarray, time: np.ndarray, event: np.ndarray, entry: np.ndarray | None = None
 ) -> np.ndarray:
     times, at_risk, events = _at_risk(time, event, entry)
-    return np.cumprod([1, *(1 - events / np.maximum(at_risk, events))])[
-        np.searchsorted(times, grid, side="right")
-    ]
+    steps = np.cumprod([1, *(1 - events / np.maximum(at_risk, events))])
+    return steps[np.searchsorted(times, grid, side="right")]
 
 
 def turnbull(lower: np.ndarray, upper: np.ndarray, iterations: int = 1000) -> pd.DataFrame:
     """The counterpart for events known to lie in (lower, upper], by Turnbull's (1976) EM algorithm."""
     ends = np.unique(upper)
     first = np.where(lower == upper, np.searchsorted(ends, lower), np.searchsorted(ends, lower, side="right"))
-    last, mass = np.searchsorted(ends, upper) + 1, np.full(len(ends), 1 / len(ends))
+    last = np.searchsorted(ends, upper) + 1
+    mass = np.full(len(ends), 1 / len(ends))
     for _ in range(iterations):
         cumulative = np.concatenate([[0], np.cumsum(mass)])
         pull = 1 / (cumulative[last] - cumulative[first]) / len(lower)
-        mass *= np.cumsum(np.bincount(first, pull, len(ends) + 1) - np.bincount(last, pull, len(ends) + 1))[
-            :-1
-        ]
+        changes = np.bincount(first, pull, len(ends) + 1) - np.bincount(last, pull, len(ends) + 1)
+        mass *= np.cumsum(changes)[:-1]
     return pd.DataFrame({"time": ends, "survival": 1 - np.cumsum(mass)})[np.isfinite(ends)]

@@ -101,7 +101,8 @@ def _log_p_values(
         f"Column {column!r} is not between 0 and 1",
         "If it holds -log10 p, name it with --log-p.",
     )
-    logs, tiny = np.log(values), np.flatnonzero(needed & (values < 1e-300))
+    logs = np.log(values)
+    tiny = np.flatnonzero(needed & (values < 1e-300))
     logs[tiny] = [
         float(Decimal(text.replace(",", ".").replace("−", "-")).ln())
         for text in table.text(column, tiny).to_pylist()
@@ -167,7 +168,9 @@ def _find_columns(table: UserTable, stated: Mapping[str, str]) -> dict[str, str]
 
 class _Reader:
     def __init__(self, table: UserTable, columns: Mapping[str, str]) -> None:
-        self.table, self.columns, self.tally = table, columns, Tally(table)
+        self.table = table
+        self.columns = columns
+        self.tally = Tally(table)
         _only_variants(table, self.tally)
         estimate = table.numbers(columns["estimate"]) if "estimate" in columns else None
         self.is_ratio = "ratio" in columns and (estimate is None or bool(np.isnan(estimate).all()))
@@ -196,10 +199,12 @@ class _Reader:
 
     def standard_errors(self, reach: float, p_sides: int) -> tuple[np.ndarray, list[str]]:
         """Each row's SE from the best source that it has, and those sources in words."""
-        columns, se, sources = self.columns, np.broadcast_to(np.nan, len(self.table)), []
+        columns = self.columns
+        se = np.broadcast_to(np.nan, len(self.table))
+        sources = []
         if "se" in columns:
             se = self._positive(columns["se"])
-            sources.append(f"is {columns['se']!r}" + " (on the log scale)" * self.is_ratio)
+            sources.append(f"is {columns['se']!r}" + (" (on the log scale)" if self.is_ratio else ""))
         if (needed := self.tally.used & np.isnan(se)).any() and columns.keys() >= {"lower", "upper"}:
             lower, upper = (self._on_scale(columns[end], self.is_ratio) for end in ("lower", "upper"))
             names = f"{columns['lower']!r} and {columns['upper']!r}"
@@ -251,7 +256,8 @@ def _check_scale(table: UserTable, columns: Mapping[str, str], is_ratio: bool, r
     value, se, lower, upper, p = (
         sample.parse(columns[role])[0] if role in columns else np.full(len(sample), np.nan) for role in roles
     )
-    z, log_width = -ndtri(p / 2), np.log(upper / lower)
+    z = -ndtri(p / 2)
+    log_width = np.log(upper / lower)
     if is_ratio:
         implied = np.where(np.isfinite(log_width), log_width / (2 * reach), np.abs(np.log(value) / z))
         if _clearly_nearer(np.log(se / implied), np.log(se / value / implied), 0.05):
@@ -285,13 +291,14 @@ def read_effects(
     table = read_table(
         source, [*stated.values(), *(name for names in COLUMNS.values() for name in names)], **file_options
     )
-    columns, reach = _find_columns(table, stated), float(ndtri((1 + ci_level) / 2))
+    columns = _find_columns(table, stated)
+    reach = float(ndtri((1 + ci_level) / 2))
     reader = _Reader(table, columns)
     se, sources = reader.standard_errors(reach, p_sides)
     _check_scale(table, columns, reader.is_ratio, reach)
     header = set(map(plain, table.names))
     layout = next((f"The layout is {name}. " for name, marks in _LAYOUTS.items() if marks <= header), "")
-    scale = ", a ratio, corrected on the log scale" * reader.is_ratio
+    scale = ", a ratio, corrected on the log scale" if reader.is_ratio else ""
     understood = [
         *reader.tally.summary(),
         f"{layout}The effect is {reader.effect!r}{scale}. Its SE {', or else '.join(sources)}.",

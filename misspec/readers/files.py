@@ -161,7 +161,8 @@ def read_workbook(
         raise InputError(
             f"{path} has a table on each of the sheets {listing(best)}. Choose one with --sheet."
         )
-    cells, top = book[best[0]], found[best[0]][1]
+    cells = book[best[0]]
+    top = found[best[0]][1]
     return list(cells.iloc[top]), [
         pa.chunked_array([cells[column][top + 1 :].tolist()], pa.string()) for column in cells
     ]

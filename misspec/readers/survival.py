@@ -109,9 +109,12 @@ def read_survival(
     table = read_table(source, [time, event, entry, upper], **file_options)
     if len(table) > MOST_ROWS:
         raise InputError(f"The table has {len(table):,} rows, and the limit is {MOST_ROWS:,}.")
-    tally, time = Tally(table), table.name(time)
+    tally = Tally(table)
+    time = table.name(time)
     said = _choose_endpoint(table, endpoint, tally)
-    times, ends, entries = table.numbers(time), None, None
+    times = table.numbers(time)
+    ends = None
+    entries = None
     if upper is not None:
         upper = table.name(upper)
         ends = np.nan_to_num(table.numbers(upper), nan=np.inf, posinf=np.inf)
@@ -133,10 +136,8 @@ def read_survival(
             f"Column {upper!r} is below {time!r}",
             "An interval runs from the last time without the event to the first with it.",
         )
-        events, coding = (
-            (ends == times).astype(float),
-            f"Each event lies after {time!r} and by {upper!r}; an empty {upper!r} is right censoring.",
-        )
+        events = (ends == times).astype(float)
+        coding = f"Each event lies after {time!r} and by {upper!r}; an empty {upper!r} is right censoring."
     tally.refuse(
         (times == 0) & (events > 0),
         f"Column {time!r} has an event at time 0",
@@ -164,7 +165,8 @@ def read_survival(
     frame = pd.DataFrame(
         {name: read_covariate(table, name, tally, levels.get(table.name(name))) for name in columns}
     )
-    understood, used = tally.summary(), tally.used
+    understood = tally.summary()
+    used = tally.used
     design = Covariates.build(formula, frame[used].reset_index(drop=True)) if columns else None
     entries, ends = (None if column is None else column[used] for column in (entries, ends))
     data = SurvivalData(times[used], events[used], entries, ends, design, understood)
@@ -177,8 +179,7 @@ def read_survival(
             f"{name}={design.frame[name].cat.categories[0]}"
             for name in design.frame.select_dtypes("category")
         ]
-        said.append(
-            f"Covariates: {listing(design.names)}." + f" Reference levels: {listing(bases)}." * bool(bases)
-        )
+        references = f" Reference levels: {listing(bases)}." if bases else ""
+        said.append(f"Covariates: {listing(design.names)}.{references}")
     understood += said
     return data

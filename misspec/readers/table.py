@@ -19,16 +19,17 @@ type Source = str | os.PathLike[str] | pd.DataFrame
 
 MISSING = ("", "na", "n/a", "#na", "#n/a", "nan", "-nan", "null", ".", "-", "?", "<na>", "\\n")
 _MISSING_AS_WRITTEN = pa.array(["", "NA", "#NA", "."])
-_TOTALS, _LAST_ROWS = ("total", "totals", "grand total", "sum"), 5
+_TOTALS = ("total", "totals", "grand total", "sum")
+_LAST_ROWS = 5
 _SPACER = r"[ \x{a0}\x{202f}']"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$"
 
 
 def name_rows(rows: np.ndarray) -> str:
     """Rows by their number under the header, from 1."""
-    return f"row{'s' * (len(rows) != 1)} {listing((np.asarray(rows[:6]) + 1).tolist())}" + (
-        f" and {len(rows) - 6:,} more" * (len(rows) > 6)
-    )
+    noun = "row" if len(rows) == 1 else "rows"
+    rest = f" and {len(rows) - 6:,} more" if len(rows) > 6 else ""
+    return f"{noun} {listing((np.asarray(rows[:6]) + 1).tolist())}{rest}"
 
 
 def _is_text(column: pa.ChunkedArray) -> bool:
@@ -108,7 +109,9 @@ class UserTable:
 
         spaced = pc.match_substring_regex(text, rf"^[+-]?\d{{1,3}}({_SPACER}\d{{3}})+([.,]\d+)?$")
         text = pc.if_else(spaced, pc.replace_substring_regex(text, _SPACER, ""), text)
-        decimal, commas, points = self.decimal, count(r"\d,\d|^-?,\d"), count(r"\.")
+        decimal = self.decimal
+        commas = count(r"\d,\d|^-?,\d")
+        points = count(r"\.")
         if decimal is None and commas and points:
             decimal = "." if could_group(",") and not count(r"\.\d+,") else ","
         elif decimal is None and (commas or points):
@@ -133,7 +136,8 @@ class UserTable:
 
     def parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """A column as numbers, with NaN where one is missing, and the rows that hold something else."""
-        column, none = self.columns[self._place(name)], np.empty(0, int)
+        column = self.columns[self._place(name)]
+        none = np.empty(0, int)
         if (
             pa.types.is_integer(column.type)
             or pa.types.is_floating(column.type)
@@ -248,7 +252,9 @@ class Tally:
     """Which rows are still in use, and why each of the others was left out."""
 
     def __init__(self, table: UserTable) -> None:
-        self._table, self.used, self._blank = table, np.ones(len(table), bool), 0
+        self._table = table
+        self.used = np.ones(len(table), bool)
+        self._blank = 0
         self._reasons: list[str] = []
         ending = np.arange(len(table))[-_LAST_ROWS:]
         for row, cell in zip(ending, table.columns[0][-_LAST_ROWS:].to_pylist(), strict=True):

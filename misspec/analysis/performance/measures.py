@@ -60,7 +60,8 @@ def root_of_average(values: np.ndarray) -> Score:
 
 
 def proportion(flags: np.ndarray) -> Score:
-    share, count = float(flags.mean()), len(flags)
+    share = float(flags.mean())
+    count = len(flags)
     # The usual formula gives 0 for 100 out of 100. There, use the reach of Wilson's one-sigma interval.
     mcse = 1 / (count + 1) if share in (0, 1) else np.sqrt(share * (1 - share) / count)
     return Score(share, flags.astype(float), float(mcse))
@@ -80,7 +81,8 @@ def empirical_se(runs: Replicates) -> Score:
 
 def se_error(runs: Replicates) -> Score:
     """The per cent by which the model's SE overstates the empirical SE."""
-    model, empirical = root_of_average(runs.sd**2), empirical_se(runs)
+    model = root_of_average(runs.sd**2)
+    empirical = empirical_se(runs)
     ratio = 100 * np.divide(model.value, empirical.value)
     influence = ratio * (model.influence / model.value - empirical.influence / empirical.value)
     spread = np.hypot(np.divide(model.mcse, model.value), np.divide(empirical.mcse, empirical.value))

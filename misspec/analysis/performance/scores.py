@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from misspec.analysis.performance.curves import curve_mse
 from misspec.analysis.performance.estimand import Estimand
-from misspec.analysis.performance.table import LEFT_OUT, Condition, curve_mse, performance
+from misspec.analysis.performance.table import LEFT_OUT, Condition, performance
 from misspec.analysis.tables import Table, label, with_error
 from misspec.errors import InputError, check_choice, listing
 
@@ -68,11 +69,9 @@ class Scores:
 
     @cached_property
     def main_estimands(self) -> list[str]:
-        """The estimands in order of interest: those that most methods share, and whole numbers before
-        elements.
-        """
+        """The estimands in order of interest: those that most methods share, and scalars before elements."""
         sharers = self.estimates.groupby("estimand", sort=False)["method"].nunique()
-        return sorted(self.estimands, key=lambda name: (-sharers[name], "[" in name))
+        return sorted(self.estimands, key=lambda name: (-sharers[name], bool(self.elements[name].coords)))
 
     def select(self, table: pd.DataFrame, **values: Any) -> pd.DataFrame:
         """The rows of a table that have the given values, which must exist."""
@@ -113,10 +112,8 @@ class Scores:
         With a `comparator`, values are paired differences from that method.
         """
         if not (point or against or subgroup or comparator or include_unreliable):
-            wanted, table = (
-                np.ravel(measures or self._default_performance["measure"].unique()),
-                self._default_performance,
-            )
+            wanted = np.ravel(measures or self._default_performance["measure"].unique())
+            table = self._default_performance
             if set(wanted) <= set(table["measure"]):
                 return table[table["measure"].isin(wanted)].reset_index(drop=True)
         table = performance(
@@ -136,7 +133,7 @@ class Scores:
         self, estimand: str = "survival", after: float = -np.inf, until: float = np.inf
     ) -> pd.DataFrame:
         """The mean squared error of a curve, over its times in (after, until]."""
-        return curve_mse(self.estimates, self.scenario_names, estimand, after, until)
+        return curve_mse(self.estimates, self.scenario_names, self.elements, estimand, after, until)
 
     @cached_property
     def fits(self) -> pd.DataFrame:

@@ -147,11 +147,13 @@ def performance(
         if comparator is not None and (partner is None or partner is group):
             continue
         for subgroup_name, mask in masks.items():
-            rows, theirs = group[mask[group] & scorer.usable[group]], None
+            rows = group[mask[group] & scorer.usable[group]]
+            theirs = None
             if partner is not None:
                 others = partner[scorer.usable[partner]]
                 _, here, there = np.intersect1d(replicate[rows], replicate[others], return_indices=True)
-                rows, theirs = rows[here], scorer.replicates(others[there])
+                rows = rows[here]
+                theirs = scorer.replicates(others[there])
             choices = {"point": point, "subgroup": subgroup_name, "comparator": comparator}
             shared = labels | choices | {"replicates": len(rows)} | scorer.counts(group[mask[group]])
             for name, score in _scores(names, scorer.replicates(rows), theirs).items():
@@ -168,18 +170,11 @@ def performance(
     return pd.DataFrame(records, columns=[*columns, *LEFT_OUT])
 
 
-def curve_points(estimates: pd.DataFrame, estimand: str) -> pd.DataFrame:
-    """The rows of a vector estimand whose labels are numbers, with those numbers in a column `at`."""
-    codes, names = pd.factorize(estimates["estimand"])
-    labels = [name[len(estimand) + 1 : -1] if name.startswith(f"{estimand}[") else "" for name in names]
-    at = np.asarray(pd.to_numeric(labels, errors="coerce"), dtype=float)[codes]
-    return estimates[~np.isnan(at)].assign(at=at[~np.isnan(at)])
-
-
 def mean_by(table: pd.DataFrame, keys: Sequence[str], column: str) -> pd.DataFrame:
     """The mean of a column in each group, with its Monte Carlo SE and denominator."""
     values = table[column].to_numpy(float, na_value=np.nan)
-    records, is_flag = [], pd.api.types.is_bool_dtype(table[column])
+    records = []
+    is_flag = pd.api.types.is_bool_dtype(table[column])
     for labels, rows in _groups(table, keys):
         present = values[rows][~np.isnan(values[rows])]
         score = (proportion if is_flag else average)(present) if len(present) else Score(np.nan, present)
@@ -188,28 +183,13 @@ def mean_by(table: pd.DataFrame, keys: Sequence[str], column: str) -> pd.DataFra
 
 
 def nonnull_calibration(estimates: pd.DataFrame, scenario_names: Sequence[str]) -> pd.DataFrame:
-    """In each fifth of the stated P(non-null): its mean (`stated`), and the share of effects that are not
-    zero.
-    """
+    """In each fifth of the stated P(non-null): its mean (`stated`), and the share of real effects."""
     rows = estimates[estimates["prob_nonnull"].notna()].sort_values("prob_nonnull", kind="stable")
     fifths = (
         np.minimum(rows["prob_nonnull"] * 5, 4)
         .astype(int)
         .map({i: f"{i / 5:.1f} to {(i + 1) / 5:.1f}" for i in range(5)})
     )
-    rows, keys = rows.assign(bin=fifths, real=rows["truth"] != 0), [*scenario_names, "method", "bin"]
+    rows = rows.assign(bin=fifths, real=rows["truth"] != 0)
+    keys = [*scenario_names, "method", "bin"]
     return mean_by(rows, keys, "real").assign(stated=mean_by(rows, keys, "prob_nonnull")["value"])
-
-
-def curve_mse(
-    estimates: pd.DataFrame, scenario_names: Sequence[str], estimand: str, after: float, until: float
-) -> pd.DataFrame:
-    """The squared error of the mean curve, averaged over its times in (after, until] and over replicates."""
-    points = curve_points(estimates, estimand)
-    points = points[(points["at"] > after) & (points["at"] <= until)]
-    if points.empty:
-        raise InputError(f"No estimand is a point of a curve named {estimand!r} between {after} and {until}.")
-    keys = [*scenario_names, "method"]
-    points = points.assign(mse=((points["mean"] - points["truth"]) ** 2).where(points["status"] == "ok"))
-    each = points.groupby([*keys, "replicate"], sort=False, dropna=False)["mse"].mean(skipna=False)
-    return mean_by(each.reset_index(), keys, "mse")

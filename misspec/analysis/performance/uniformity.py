@@ -1,4 +1,8 @@
-"""Whether ranks are uniform, by simultaneous bands on their ECDF (Säilynoja, Bürkner and Vehtari 2022)."""
+"""Whether ranks are uniform, by simultaneous bands on their ECDF (Säilynoja, Bürkner and Vehtari 2022).
+
+ArviZ's `ecdf_pit` gives no p-value, and simulates its band anew for each quantity, which takes
+seconds. Its `uniformity_test` gives no band.
+"""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -35,7 +39,8 @@ class Uniformity:
     @classmethod
     def of(cls, ranks: np.ndarray, false_alarms: float) -> "Uniformity":
         """Uniform `ranks` between 0 and 1 leave the band somewhere with probability `false_alarms`."""
-        total, chance = len(ranks), _chance_extremities(len(ranks))
+        total = len(ranks)
+        chance = _chance_extremities(len(ranks))
         counts = np.searchsorted(np.sort(ranks), _GRID[1:-1], side="right")
         observed = _extremity(counts[None], total)[0]
         # Beyond the simulations' reach, Bonferroni's bound over the grid is the sharper of the two.

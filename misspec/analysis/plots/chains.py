@@ -46,7 +46,7 @@ def _spread(result: Scores, columns: dict[str, tuple[str, bool]], fits: Any) -> 
             axis.set_xscale("log")
             axis.set_xlim(axis.get_xlim()[0] / 2.5, axis.get_xlim()[1] * 2.5)
             log_axis(axis.xaxis)
-            axis.tick_params(axis="x", rotation=45 * (len(columns) > 1))
+            axis.tick_params(axis="x", rotation=45 if len(columns) > 1 else 0)
     label_rows(axes[0], result.methods)
     return figure
 

@@ -33,7 +33,8 @@ def _by_scenario(result: Scores, scenario: dict[str, Any]) -> dict[str, pd.DataF
 @styled
 def absolute_errors(result: Scores, **scenario: Any) -> Figure:
     """Box plots of the absolute error of each method's point estimates."""
-    groups, style = _by_scenario(result, scenario), looks(result.methods)
+    groups = _by_scenario(result, scenario)
+    style = looks(result.methods)
     first = next(iter(groups.values()))
     estimators = [
         (method, point)
@@ -105,7 +106,8 @@ def interval_lengths(
 @styled
 def calibration(result: Scores, **scenario: Any) -> Figure:
     """The share of effects that are real, against the probability that each method gave them."""
-    groups, style = _by_scenario(result, scenario), looks(result.methods)
+    groups = _by_scenario(result, scenario)
+    style = looks(result.methods)
     figure, axes = panels(
         list(groups), "stated P(non-null)", "share that are non-null", height=2.6, sharex=True, sharey=True
     )
@@ -131,7 +133,8 @@ def spike_slab(correction: Any, rows: list[int] | None = None) -> Figure:
     order = np.argsort(np.abs(correction.table["naive_z"].to_numpy()))
     rows = rows or list(order[np.unique(np.round(np.linspace(0, 1, 6) ** 2 * (len(order) - 1)).astype(int))])
     posterior = correction.posterior(np.array(rows))
-    sets, colour = posterior.hpd(correction.level), _CORRECTIONS["Bayesian"]["color"]
+    sets = posterior.hpd(correction.level)
+    colour = _CORRECTIONS["Bayesian"]["color"]
     titles = [
         f"z = {correction.table['naive_z'].iloc[row]:.2f}, P(zero) = {atom:.2f}"
         for row, atom in zip(rows, posterior.atom, strict=True)

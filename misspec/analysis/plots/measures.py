@@ -45,21 +45,21 @@ def _measured(
 @styled
 def lollipop(result: Scores, measure: str = "bias", estimand: str | None = None, **scenario: Any) -> Figure:
     """A measure in every scenario, with its 95% Monte Carlo interval, as a stick from its ideal value."""
-    table, style, ideal = (
-        _measured(result, [measure], estimand, scenario),
-        looks(result.methods),
-        _ideal(result, measure),
-    )
+    table = _measured(result, [measure], estimand, scenario)
+    style = looks(result.methods)
+    ideal = _ideal(result, measure)
     names = result.scenario_texts(table)
     several = names.nunique() > 1
     table = table.assign(
         row=names if several else table["method"], panel=table["method"] if several else names
     )
-    rows, groups = list(table["row"].unique()), dict(list(table.groupby("panel", sort=False)))
+    rows = list(table["row"].unique())
+    groups = dict(list(table.groupby("panel", sort=False)))
     x_label = f"{_words(measure)} of {table['estimand'].iloc[0]}"
     figure, axes = panels(list(groups), "", "", 5, max(height_of_rows(rows), 1.2), sharex=True, sharey=True)
     for axis, (title, group) in zip(axes, groups.items(), strict=True):
-        places, colours = group["row"].map(rows.index), [style[method]["color"] for method in group["method"]]
+        places = group["row"].map(rows.index)
+        colours = [style[method]["color"] for method in group["method"]]
         axis.axvline(ideal, color=GREY, linewidth=0.8)
         axis.hlines(places, ideal, group["value"], colours, linewidth=1.2)
         axis.scatter(group["value"], places, c=colours, s=24, zorder=3)
@@ -74,7 +74,7 @@ def lollipop(result: Scores, measure: str = "bias", estimand: str | None = None,
             zorder=4,
         )
         axis.set_title(wrapped(title, 62 // min(len(groups), 5), 6))
-        axis.tick_params(axis="x", labelsize=8, rotation=90 * (len(groups) > 3))
+        axis.tick_params(axis="x", labelsize=8, rotation=90 if len(groups) > 3 else 0)
     label_rows(axes[0], rows)
     figure.supxlabel(wrapped(x_label, 90))
     return figure
@@ -89,7 +89,8 @@ def against(
     **scenario: Any,
 ) -> Figure:
     """Measures against one of the scenario's values, such as the degree of misspecification."""
-    table, style = _measured(result, measures, estimand, scenario), looks(result.methods)
+    table = _measured(result, measures, estimand, scenario)
+    style = looks(result.methods)
     table = table.assign(
         facet=result.scenario_texts(table, [n for n in result.varying if n != x and table[n].nunique() > 1])
     )
@@ -120,8 +121,10 @@ def against(
 @styled
 def zip_plot(result: Scores, estimand: str | None = None, **scenario: Any) -> Figure:
     """Each method's intervals about the truth in one scenario, ranked by how far they miss it."""
-    estimand, scenario = estimand or result.main_estimands[0], result.one_scenario(**scenario)
-    table, style = result.select(result.estimates, estimand=estimand, **scenario), looks(result.methods)
+    estimand = estimand or result.main_estimands[0]
+    scenario = result.one_scenario(**scenario)
+    table = result.select(result.estimates, estimand=estimand, **scenario)
+    style = looks(result.methods)
     groups = dict(list(table.groupby("method", sort=False)))
     figure, axes = panels(
         list(groups), "interval less the truth", "centile of |error| / SD", 4, sharex=True, sharey=True
@@ -149,6 +152,14 @@ def zip_plot(result: Scores, estimand: str | None = None, **scenario: Any) -> Fi
     return figure
 
 
+def _cell_text(value: float, is_share: bool, reach: float) -> str:
+    if np.isnan(value):
+        return ""
+    if is_share:
+        return f"{value:.0%}"
+    return number(value, 2) if abs(value) >= reach / 1000 else "0"
+
+
 @styled
 def heat_map(
     result: Scores,
@@ -159,7 +170,8 @@ def heat_map(
     """Measures as coloured tables of scenario by method. Paler is better."""
     table = _measured(result, measures, estimand, scenario)
     names = result.scenario_texts(table) if len(result.varying) != 1 else table[result.varying[0]].map(label)
-    rows, methods = list(names.unique()), list(table["method"].unique())
+    rows = list(names.unique())
+    methods = list(table["method"].unique())
     titles = [f"{_words(measure)} of {table['estimand'].iloc[0]}" for measure in measures]
     figure, axes = panels(
         titles, "method", ", ".join(result.varying), 1, max(height_of_rows(rows) + 0.04 * len(rows) + 0.7, 2)
@@ -176,17 +188,10 @@ def heat_map(
         norm = TwoSlopeNorm(result.level, 0, 2 * result.level) if is_coverage else Normalize(-reach, reach)
         axis.imshow(grid, "RdBu" if is_coverage else "PuOr", norm, aspect="auto")
         for (row, column), value in np.ndenumerate(grid):
-            text = (
-                f"{value:.0%}"
-                if is_coverage and np.isfinite(value)
-                else number(value, 2)
-                if abs(value) >= reach / 1000
-                else "0" * int(np.isfinite(value))
-            )
             axis.text(
                 column,
                 row,
-                text,
+                _cell_text(value, is_coverage, reach),
                 ha="center",
                 va="center",
                 fontsize=7.5,

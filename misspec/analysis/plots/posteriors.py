@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 from matplotlib.axes import Axes
 
+from misspec.analysis.performance.curves import curve_points
 from misspec.analysis.performance.scores import Scores
-from misspec.analysis.performance.table import curve_points
 from misspec.analysis.plots.style import INK, Figure, legend, looks, panels, styled
 from misspec.analysis.posterior.draws import resample
 from misspec.errors import InputError
@@ -38,7 +38,7 @@ def _density(axis: Axes, draws: Weighted, colour: str, filled: bool) -> None:
     grid = np.linspace(low, high + 1e-12 * abs(high), 200)
     density = gaussian_kde(values[(low <= values) & (values <= high)])(grid) * len(values) / 2000
     axis.plot(grid, density, color=colour)
-    axis.fill_between(grid, density, color=colour, alpha=0.12 * filled, linewidth=0)
+    axis.fill_between(grid, density, color=colour, alpha=0.12 if filled else 0, linewidth=0)
 
 
 @styled
@@ -56,8 +56,10 @@ def posteriors(result: HasPosteriors, estimand: str | None = None, **where: Any)
         axis.axvline(truth, **_TRUTH)
         axis.set(ylim=(0, None), yticks=[])
     shown = dict.fromkeys(method for by_method, _ in found.values() for method in by_method)
-    has_truth = any(np.isfinite(truth) for _, truth in found.values())
-    legend(figure, [*((m, {"color": style[m]["color"]}) for m in shown), *[("truth", _TRUTH)] * has_truth])
+    entries = [(method, {"color": style[method]["color"]}) for method in shown]
+    if any(np.isfinite(truth) for _, truth in found.values()):
+        entries.append(("truth", _TRUTH))
+    legend(figure, entries)
     return figure
 
 
@@ -66,7 +68,8 @@ def curves(
     result: Scores, estimand: str = "survival", replicate: int | None = None, **scenario: Any
 ) -> Figure:
     """Each method's curve and band against the truth: averaged over replicates, or for one `replicate`."""
-    points, style = curve_points(result.select(result.estimates, **scenario), estimand), looks(result.methods)
+    points = curve_points(result.select(result.estimates, **scenario), result.elements, estimand)
+    style = looks(result.methods)
     if replicate is not None:
         points = points[points["replicate"] == replicate]
     if points.empty:

@@ -20,7 +20,8 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from misspec.definitions.family_names import FLEXIBLE_FAMILIES, STANDARD_FAMILIES
 
 WIDTH = 8.0
-INK, GREY = "#1d2329", "#8a939c"
+INK = "#1d2329"
+GREY = "#8a939c"
 # Petroff's (2021) ten colours, which stay distinct under the common kinds of colour blindness.
 _PALETTE = (
     "#3f90da",
@@ -136,13 +137,8 @@ def panels(
     columns = math.ceil(len(titles) / rows)
     texts = [wrapped(title, 84 // columns - 2) for title in titles]
     title_height = 0.15 * max(text.count("\n") for text in texts)
-    figure = Figure(
-        figsize=(
-            WIDTH,
-            0.5 + rows * (height * (1.35 if len(titles) == 1 and height < 3 else 1) + title_height),
-        ),
-        layout="constrained",
-    )
+    panel_height = 1.35 * height if len(titles) == 1 and height < 3 else height
+    figure = Figure(figsize=(WIDTH, 0.5 + rows * (panel_height + title_height)), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for place, (axis, text) in enumerate(zip(axes, texts, strict=False)):
         axis.set_title(text)

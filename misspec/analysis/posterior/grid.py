@@ -15,8 +15,10 @@ _NEGLIGIBLE = 18.0  # a drop in log density beyond which there is no mass to spe
 def hull(nodes: np.ndarray, log_density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As columns, the nodes just outside those that hold each row's mass."""
     inside = log_density > log_density.max(axis=1, keepdims=True) - _NEGLIGIBLE
-    rows, last = np.arange(len(nodes)), nodes.shape[1] - 1
-    first_out, last_out = inside.argmax(axis=1) - 1, last + 1 - inside[:, ::-1].argmax(axis=1)
+    rows = np.arange(len(nodes))
+    last = nodes.shape[1] - 1
+    first_out = inside.argmax(axis=1) - 1
+    last_out = last + 1 - inside[:, ::-1].argmax(axis=1)
     return nodes[rows, np.maximum(first_out, 0), None], nodes[rows, np.minimum(last_out, last), None]
 
 
@@ -34,7 +36,9 @@ class GridPosterior:
         scale: np.ndarray,
         atom: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
-        self._nodes, self._scale, self._rows = nodes, scale, np.arange(len(nodes))
+        self._nodes = nodes
+        self._scale = scale
+        self._rows = np.arange(len(nodes))
         top = log_density.max(axis=1)
         self._log_density = log_density - top[:, None]
         self._density = np.exp(self._log_density)
@@ -66,20 +70,20 @@ class GridPosterior:
 
     def mass(self, threshold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         below = self._between(self._nodes, self._cdf, threshold / self._scale)
-        return (1 - self.atom) * below + self.atom * (threshold > 0), (1 - self.atom) * (
-            1 - below
-        ) + self.atom * (threshold < 0)
+        slab = 1 - self.atom
+        atom_below = np.where(threshold > 0, self.atom, 0)
+        atom_above = np.where(threshold < 0, self.atom, 0)
+        return slab * below + atom_below, slab * (1 - below) + atom_above
 
     def curve(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         """The nodes and the density of the continuous part."""
-        return self._nodes[row] * self._scale[row], self._density[row] * (1 - self.atom[row]) / self._area[
-            row
-        ] / self._scale[row]
+        density = self._density[row] * (1 - self.atom[row]) / self._area[row] / self._scale[row]
+        return self._nodes[row] * self._scale[row], density
 
     def weighted(self, row: int) -> tuple[np.ndarray, np.ndarray]:
-        return np.append(self._nodes[row] * self._scale[row], 0), np.append(
-            self._weights[row] * (1 - self.atom[row]), self.atom[row]
-        )
+        values = np.append(self._nodes[row] * self._scale[row], 0)
+        weights = np.append(self._weights[row] * (1 - self.atom[row]), self.atom[row])
+        return values, weights
 
     def quantile(self, probability: float) -> np.ndarray:
         slab = np.maximum(1 - self.atom, 1e-300)
@@ -107,14 +111,17 @@ class GridPosterior:
             -1, 2
         )
         x, y = (np.take_along_axis(values, top, axis=1) for values in (self._nodes, self._log_density))
-        middles, slopes = (x[:, 1:] + x[:, :-1]) / 2, np.diff(y, axis=1) / np.diff(x, axis=1)
+        middles = (x[:, 1:] + x[:, :-1]) / 2
+        slopes = np.diff(y, axis=1) / np.diff(x, axis=1)
         peak = middles[:, 0] + (middles[:, 1] - middles[:, 0]) * slopes[:, 0] / (slopes[:, 0] - slopes[:, 1])
         return np.where(self.atom >= 0.5, 0, np.where(np.isfinite(peak), peak, x[:, 1])) * self._scale
 
     @np.errstate(all="ignore")
     def _densest(self, share: np.ndarray) -> np.ndarray:
         """pieces[row, piece, end]: the densest region that holds `share` of the continuous part."""
-        nodes, log_density, count = self._nodes, self._log_density, len(self._rows)
+        nodes = self._nodes
+        log_density = self._log_density
+        count = len(self._rows)
         # For a normal density this is the height itself, and Newton's method corrects it for any other.
         height = -(ndtri((1 + np.clip(share, 1e-9, 1 - 1e-6)) / 2) ** 2) / 2
         low, high = np.full(count, -_NEGLIGIBLE), np.zeros(count)
@@ -122,10 +129,8 @@ class GridPosterior:
             above = log_density > height[:, None]
             above[:, 0] = above[:, -1] = False
             rows, cells = np.divmod(np.flatnonzero(above[:, 1:] != above[:, :-1]), nodes.shape[1] - 1)
-            rise, width = (
-                log_density[rows, cells + 1] - log_density[rows, cells],
-                nodes[rows, cells + 1] - nodes[rows, cells],
-            )
+            rise = log_density[rows, cells + 1] - log_density[rows, cells]
+            width = nodes[rows, cells + 1] - nodes[rows, cells]
             part = np.clip(np.nan_to_num((height[rows] - log_density[rows, cells]) / rise), 0, 1)
             level = np.exp(height[rows])
             cdf = self._cdf[rows, cells] + part * width * (self._density[rows, cells] + level) / (
@@ -140,7 +145,8 @@ class GridPosterior:
             height = np.where(
                 unsettled, np.where((low < guess) & (guess < high), guess, (low + high) / 2), height
             )
-        ends, owners = (nodes[rows, cells] + part * width).reshape(-1, 2), rows[::2]
+        ends = (nodes[rows, cells] + part * width).reshape(-1, 2)
+        owners = rows[::2]
         places = np.arange(len(owners)) - np.searchsorted(owners, owners)
         pieces = np.full((count, places.max(initial=0) + 1, 2), np.nan)
         pieces[owners, places] = ends
@@ -158,7 +164,8 @@ class GridPosterior:
     def _shortest(self, level: float, hpd: Sets) -> Sets:
         """The shortest single interval: with the point mass, unless one without it is shorter."""
         share = np.maximum(level - self.atom, 0) / np.maximum(1 - self.atom, 1e-300)
-        densest, at_zero = Sets.union(self._densest(share)), self._slab_below_zero
+        densest = Sets.union(self._densest(share))
+        at_zero = self._slab_below_zero
         above, below = densest.lower > 0, densest.upper < 0
         lower = (
             np.select([share == 0, above, below], [0, 0, self._slab_quantile(at_zero - share)], densest.lower)
@@ -172,7 +179,8 @@ class GridPosterior:
         return Sets.intervals(np.where(without, hpd.lower, lower), np.where(without, hpd.upper, upper))
 
     def summary(self, level: float, kind: IntervalKind) -> Summary:
-        sets, extras = self.hpd(level), {"mode": self.mode}
+        sets = self.hpd(level)
+        extras = {"mode": self.mode}
         shortest = self._shortest(level, sets) if self._has_atom else sets
         if self._has_atom:
             extras |= {

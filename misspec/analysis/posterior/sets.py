@@ -103,7 +103,9 @@ class Sets:
         extra = max(0, len(gaps) - self.gaps.shape[1])
         if extra:
             self.gaps = np.pad(self.gaps, ((0, 0), (0, extra), (0, 0)), constant_values=np.nan)
-        self.lower[row], self.upper[row], self.gaps[row, : len(gaps)] = region.lower, region.upper, gaps
+        self.lower[row] = region.lower
+        self.upper[row] = region.upper
+        self.gaps[row, : len(gaps)] = gaps
 
     def scaled(self, factor: np.ndarray) -> "Sets":
         """Each set multiplied by its own positive factor."""

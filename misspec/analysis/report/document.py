@@ -68,7 +68,8 @@ class Section:
 
 
 def _png(picture: Picture, folder: Path | None) -> dict[str, Any]:
-    figure, buffer = picture.draw(), io.BytesIO()
+    figure = picture.draw()
+    buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(buffer, format="png", dpi=_DPI, metadata={"Software": None})
@@ -140,7 +141,10 @@ class Reportable(ABC):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write what the command would: the tables, `report.html`, and its figures in `figures/`."""
-        folder = Path(folder)
+        self._save(Path(folder), self._write_tables)
+
+    def _save(self, folder: Path, write_tables: Callable[[Path], None]) -> None:
+        """The tables come first, so that an error in a sentence or a figure cannot cost them."""
         folder.mkdir(parents=True, exist_ok=True)
-        self._write_tables(folder)
+        write_tables(folder)
         self._report().write(folder / "report.html", figures=folder / "figures")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from misspec.analysis.performance.curves import on_curve
 from misspec.analysis.performance.scores import Scores
-from misspec.analysis.performance.table import curve_points
 from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
 from misspec.analysis.tables import Table, label, number, with_error
-from misspec.errors import MisspecError, listing
+from misspec.errors import MisspecError, counted, listing
 
 _CLEAR = 3.0  # Monte Carlo SEs: a study has many cells, and some would pass two by chance
 _MOST_SCENARIO_ROWS = 60
@@ -31,10 +31,8 @@ def _method_findings(result: Scores) -> Iterator[str]:
             yield f"{method} has no fit that can be scored."
             continue
         noise = np.sqrt(result.level * (1 - result.level) / coverage["replicates"])
-        short, worst = (
-            (result.level - coverage["value"] > _CLEAR * noise).sum(),
-            coverage.loc[coverage["value"].idxmin()],
-        )
+        short = (result.level - coverage["value"] > _CLEAR * noise).sum()
+        worst = coverage.loc[coverage["value"].idxmin()]
         lowest = f"{worst['value']:.1%} (MCSE {worst['mcse']:.1%}) for {_where(result, worst)}"
         cells = f"{short} of {len(coverage)} cases"
         text = (
@@ -62,14 +60,15 @@ def _other_findings(result: Scores) -> Iterator[str]:
             winners = rmse.loc[
                 rmse.groupby(result.scenario_texts(rmse))["value"].idxmin(), "method"
             ].value_counts()
-            share = f" in {winners.iloc[0]} of {winners.sum()} scenarios" * bool(winners.sum() > 1)
+            share = f" in {winners.iloc[0]} of {winners.sum()} scenarios" if winners.sum() > 1 else ""
             yield f"For {estimand}, {winners.index[0]} has the lowest RMSE{share}."
     for (method, estimand), rows in table[table["measure"] == "decision_rate"].groupby(
         ["method", "estimand"], sort=False
     ):
         ends = [rows.loc[index] for index in dict.fromkeys([rows["value"].idxmin(), rows["value"].idxmax()])]
         rates = " and up to ".join(
-            f"{row['value']:.1%} of trials" + f" with {result.describe_scenario(row)}" * bool(result.varying)
+            f"{row['value']:.1%} of trials"
+            + (f" with {result.describe_scenario(row)}" if result.varying else "")
             for row in ends
         )
         yield f"With {method}, the rule on {estimand} is met in {rates}."
@@ -85,8 +84,7 @@ def _design(result: Scores, record: Mapping[str, Any], rules: Sequence[str]) -> 
         "Aims": record["aims"]
         or f"To compare how well each method estimates {listing(result.estimands, 6)}.",
         "Data": (
-            f"{record['generator'].rstrip('.')}. {len(result.scenarios)} "
-            f"scenario{'s' * (len(result.scenarios) > 1)}, with up to "
+            f"{record['generator'].rstrip('.')}. {counted(len(result.scenarios), 'scenario')}, with up to "
             f"{result.estimates['replicate'].max() + 1:,} replicates each."
         ),
         "Scenarios": "; ".join(levels),
@@ -112,7 +110,8 @@ def _figures(result: Scores, live: bool) -> Iterator[Picture]:
     first = result.main_estimands[0]
     many = len(result.scenarios) > _MOST_SCENARIO_ROWS
     crowded = len(result.scenarios) * len(result.methods) > 100
-    for estimand in result.main_estimands[: 0 if many else 1 if crowded else 2]:
+    drawn = result.main_estimands[: 1 if crowded else 2]
+    for estimand in [] if many else drawn:
         for measure in ("bias", "coverage"):
             yield Picture(
                 f"{measure}-{estimand}",
@@ -144,9 +143,7 @@ def _figures(result: Scores, live: bool) -> Iterator[Picture]:
             f"The posterior of {first} under each method, for one data set of that scenario.",
             plot("posteriors", result, first, **worst),
         )
-    if "survival" in {name.partition("[")[0] for name in result.estimands} and len(
-        curve_points(result.estimates[:10_000], "survival")
-    ):
+    if on_curve(result.elements, "survival"):
         yield Picture(
             "curves",
             "Mean curves and mean bands against the truth, for up to twelve scenarios.",
@@ -214,7 +211,7 @@ def _diagnostics(result: Scores, replay: Callable[..., Any] | None) -> Section:
             "closed form has no ESS."
         )
         pictures.insert(0, Picture("diagnostics", caption, plot("diagnostics", result)))
-    return Section("Diagnostics", text=[text] * bool(text), tables=tables, pictures=pictures)
+    return Section("Diagnostics", text=[text] if text else [], tables=tables, pictures=pictures)
 
 
 def study_report(

@@ -39,9 +39,7 @@ class EffectPrior:
 
     @classmethod
     def default(cls) -> "EffectPrior":
-        """Half null. Real effects are a few standard errors, with tails heavy enough to leave a large z
-        alone.
-        """
+        """Half null. Real effects are a few standard errors, with tails that leave a large z alone."""
         return cls((0.25, 0.18, 0.05, 0.02), (2.5, 7.0, 30.0, 200.0), relative=True)
 
     @property
@@ -83,7 +81,9 @@ class EffectPrior:
 
 def _binned(estimate: np.ndarray, se: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """|z|, the SE and the count in each occupied cell of a fine grid, so that a long scan fits quickly."""
-    z_step, se_step, span = 0.005, 0.03, 2**13
+    z_step = 0.005
+    se_step = 0.03
+    span = 2**13
     keys = []
     for first in range(0, len(se), 2**18):
         chunk = slice(first, first + 2**18)
@@ -98,7 +98,8 @@ def _binned(estimate: np.ndarray, se: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def _mixing_weights(likelihood: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The weights that maximise sum(counts * log(likelihood @ weights))."""
-    shares, weights = counts / counts.sum(), np.full(likelihood.shape[1], 1 / likelihood.shape[1])
+    shares = counts / counts.sum()
+    weights = np.full(likelihood.shape[1], 1 / likelihood.shape[1])
     for _ in range(30):
         weights = weights * ((shares / (likelihood @ weights)) @ likelihood)
     # Weights run from 1 down to one in a million, so each is measured in units of its own curvature.

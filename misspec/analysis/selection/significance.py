@@ -89,10 +89,8 @@ class Significance:
 
         def exact(z: np.ndarray) -> np.ndarray:
             posterior = effect_posterior(z, np.ones(len(z)), test=self, nodes=_FINE_NODES)
-            sets, tails = (
-                posterior.hpd(level),
-                [posterior.quantile((1 + sign * level) / 2) for sign in (-1, 1)],
-            )
+            sets = posterior.hpd(level)
+            tails = [posterior.quantile((1 + sign * level) / 2) for sign in (-1, 1)]
             return np.column_stack([posterior.mean, sets.lower, sets.upper, *tails])
 
         margin = np.minimum(z - self.critical, _OUT_OF_REACH)
@@ -119,7 +117,8 @@ def effect_posterior(
 
     `replication` is a further estimate and its SE, which was not selected.
     """
-    z, one_sided = (estimate / se)[:, None], test is not None and test.sides == 1
+    z = (estimate / se)[:, None]
+    one_sided = test is not None and test.sides == 1
     nodes = max(nodes, 512) if one_sided else nodes
     sds = prior.in_standard_errors(se) if prior else np.ones_like(z)
     centre = again = again_se = z
@@ -137,7 +136,8 @@ def effect_posterior(
         if not prior:
             return log_likelihood(m)
         # Taking out the widest slab's exponent keeps the sum from underflowing.
-        half_square, widest = -m * m / 2, sds.max(axis=1, keepdims=True) ** -2
+        half_square = -m * m / 2
+        widest = sds.max(axis=1, keepdims=True) ** -2
         slabs = zip(prior.weights, sds.T[:, :, None], strict=True)
         total = sum(weight / sd * np.exp(half_square * (sd**-2 - widest)) for weight, sd in slabs)
         return log_likelihood(m) + half_square * widest + np.log(total) - LOG_ROOT_2PI

@@ -33,7 +33,8 @@ class Curves(Law[np.ndarray]):
                 f"{listing(parameters)}."
             )
         arrays = np.broadcast_arrays(*(np.asarray(value, dtype=float) for value in parameters.values()))
-        self.parameters, self.shape = dict(zip(parameters, arrays, strict=True)), arrays[0].shape
+        self.parameters = dict(zip(parameters, arrays, strict=True))
+        self.shape = arrays[0].shape
         self._flat = {name: array.ravel() for name, array in zip(parameters, arrays, strict=True)}
         self._count = arrays[0].size
 
@@ -81,10 +82,8 @@ class Curves(Law[np.ndarray]):
             low, high = (
                 np.log(self.time_at(np.log1p(-share * ever), 6)).reshape(-1, 1) for share in (0.2, 0.8)
             )
-            centre, spread = (
-                np.nan_to_num((low + high) / 2, posinf=0, neginf=0),
-                np.nan_to_num((high - low) / 2, nan=1),
-            )
+            centre = np.nan_to_num((low + high) / 2, posinf=0, neginf=0)
+            spread = np.nan_to_num((high - low) / 2, nan=1)
         return centre, np.clip(spread, 1e-4, 2)
 
     @np.errstate(all="ignore")

@@ -23,7 +23,8 @@ def piecewise(pieces: int = 10, step_sd: float = 0.7) -> Family:
     """
     if not (2 <= pieces <= 40 and step_sd > 0):
         raise InputError("A piecewise hazard has 2 to 40 pieces, and a step_sd above 0.")
-    rates, knots = [f"rate_{k}" for k in range(1, pieces + 1)], [f"knot_{k}" for k in range(1, pieces)]
+    rates = [f"rate_{k}" for k in range(1, pieces + 1)]
+    knots = [f"knot_{k}" for k in range(1, pieces)]
 
     def log_survival(t: Tensor, **p: Tensor) -> Tensor:
         reached = [0.0, *(pt.minimum(t, p[knot]) for knot in knots), t]
@@ -62,10 +63,8 @@ def weibull_mixture() -> Family:
         def formula(
             t: Tensor, weight: Tensor, shape_1: Tensor, scale_1: Tensor, shape_2: Tensor, scale_2: Tensor
         ) -> Tensor:
-            first, second = (
-                part(t, {"shape": shape_1, "scale": scale_1}),
-                part(t, {"shape": shape_2, "scale": scale_2}),
-            )
+            first = part(t, {"shape": shape_1, "scale": scale_1})
+            second = part(t, {"shape": shape_2, "scale": scale_2})
             return log_add(pt.log(weight) + first, pt.log1p(-weight) + second)
 
         return formula

@@ -42,7 +42,8 @@ def log_likelihood(
         usable = (t > 0) & (t < np.inf)
         return pt.switch(usable, family.log_s(pt.switch(usable, t, harmless), parameters), 0.0)
 
-    survived, safe_time = log_s(time), pt.switch(time > 0, time, harmless)
+    survived = log_s(time)
+    safe_time = pt.switch(time > 0, time, harmless)
     censored = survived
     if upper is not None:
         bounded = (upper < np.inf) & (upper > time)
@@ -144,7 +145,8 @@ class SurvivalModel:
     def _scale(time: Tensor, event: Tensor, entry: Tensor | None, upper: Tensor | None) -> DataScale:
         if upper is not None:
             bounded = (upper < np.inf) & (upper > time)
-            time, event = pt.switch(bounded, (time + upper) / 2, time), pt.switch(bounded, 1.0, event)
+            time = pt.switch(bounded, (time + upper) / 2, time)
+            event = pt.switch(bounded, 1.0, event)
         scale = DataScale.of(time, event, entry)
         return scale.evaluated() if _is_concrete(time, event) else scale
 
@@ -166,13 +168,15 @@ class SurvivalModel:
 
     def _regress(self, parameters: Parameters, scale: DataScale, x: Tensor) -> tuple[Parameters, Parameters]:
         """The parameters of each subject and of each profile."""
-        model, count = pm.modelcontext(None), x.type.shape[1]
+        model = pm.modelcontext(None)
+        count = x.type.shape[1]
         names = list(self.covariates or range(count))
         if len(names) != count:
             raise InputError(f"There are {len(names)} covariate names for {count} columns.")
         profiles = self.profiles or dict(enumerate(np.eye(count + 1, count, -1)))
         model.add_coords({"covariate": names, "profile": list(profiles)})
-        centre, spread = x.mean(axis=0), pt.switch(x.std(axis=0) > 0, x.std(axis=0), 1.0)
+        centre = x.mean(axis=0)
+        spread = pt.switch(x.std(axis=0) > 0, x.std(axis=0), 1.0)
         if _is_concrete(x):
             centre, spread = map(pt.constant, evaluate([centre, spread]))
         prior = resolve(self.priors.get(COEFFICIENTS, pm.Normal.dist(0, 2.5 / spread)), scale)
@@ -187,7 +191,7 @@ class SurvivalModel:
 
     def _derive(self, parameters: Parameters, scale: DataScale, dims: tuple[str, ...]) -> None:
         model = pm.modelcontext(None)
-        profiles = model.coords["profile"] if dims else ()
+        profiles = list(model.coords["profile"]) if dims else []
         law = _TensorLaw(self.family, parameters, scale)
         found = law.quantities(self.times, self.horizon, self.median, len(profiles))
         by_horizon = ("horizon",) if self.horizon is not None and np.ndim(self.horizon) else ()

@@ -60,7 +60,8 @@ class DataScale:
         typical = (counted * logs).sum() / counted.sum()
         spread = pt.sqrt((counted * (logs - typical) ** 2).sum() / counted.sum())
         spread = pt.switch((count >= _FEWEST_EVENTS) & (spread > 1e-4), spread, 1.0)
-        log_count, exposure = pt.log(pt.maximum(count, 1.0)), time if entry is None else time - entry
+        log_count = pt.log(pt.maximum(count, 1.0))
+        exposure = time if entry is None else time - entry
         return cls(
             pt.log(time.sum()) - log_count, log_count - pt.log(exposure.sum()), typical, spread, time, counted
         )

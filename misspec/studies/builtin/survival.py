@@ -1,28 +1,33 @@
 """The `survival` study: what a wrong likelihood does to survival estimates."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, partial
+import os
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table, number, with_error
+from misspec.analysis.posterior.sets import IntervalKind
 from misspec.errors import check_choice
 from misspec.inference.samplers import SAMPLERS, Sampler
 from misspec.models import Family, SurvivalModel
 from misspec.models.survival.priors import Prior
+from misspec.studies.builtin.survival_commentary import Commentary
 from misspec.studies.generators.survival import Truth
 from misspec.studies.methods.method import Method
 from misspec.studies.result import Result
+from misspec.studies.scoring import Rule
 from misspec.studies.study import Study
 
-FOLLOW_UP, DROPOUT, HORIZON = 1.25, 0.2, 2.0
+FOLLOW_UP = 1.25
+DROPOUT = 0.2
+HORIZON = 2.0
 TIMES = (0.1, 0.3, 0.6, 0.9, 1.25, 1.6, 2.0, 3.0)
 _LOGNORMAL_SD = 0.8
-_CLEAR = 3.0  # Monte Carlo SEs
+_COMPARED_REPLICATES = 32
 
 # Given the shape, this rate has a gamma conditional, which is what Gibbs sampling needs.
 WEIBULL_BY_RATE = Family(
@@ -63,9 +68,7 @@ def generate(
     return truth.sample(rng, n, **design), values
 
 
-def compare_samplers(
-    samplers: Sequence[str], replicates: int = 32, seed: int = 0, progress: bool = True
-) -> Result:
+def compare_samplers(samplers: Sequence[str], replicates: int, seed: int, progress: bool) -> Result:
     """Both models under each sampler, on the same 200 censored Weibull times of shape 1.5."""
 
     def one_trial(rng: np.random.Generator) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -82,183 +85,65 @@ def compare_samplers(
     return Study(one_trial, methods).run(replicates, seed, workers=1, progress=progress)
 
 
-def _sampler_section(comparison: Result) -> tuple[Section, str]:
-    fits = comparison.estimates.assign(model=lambda e: e["method"].str.split(": ").str[0])
-    reference = fits.groupby(["model", "replicate"])[["mean", "sd"]].transform("first")
-    fits["gap"] = (fits["mean"] - reference["mean"]).abs() / reference["sd"]
-    seconds = comparison.timings.set_index("method").eval("seconds / fits")
-    groups = fits.groupby("method", sort=False)
-    table = (
-        groups[["ess", "acceptance", "autocorrelation"]]
-        .mean()
-        .assign(speed=lambda t: t["ess"] / seconds, gap=groups["gap"].max())
-    )
-    names = {
-        "ess": "ESS",
-        "speed": "ESS per second",
-        "acceptance": "acceptance",
-        "autocorrelation": "autocorrelation",
-        "gap": "largest gap (SDs)",
-    }
-    shown = (
-        table[list(names)]
-        .map(number)
-        .rename(columns=names)
-        .assign(fits=groups.size(), ok=groups["status"].agg(lambda s: (s == "ok").sum()))
-    )
-    walk, gibbs = (table.loc[f"weibull: {name}"] for name in ("metropolis-hastings", "gibbs"))
-    per_draw = [
-        row["ess"] / (4 * getattr(SAMPLERS[name], "draws", 1))
-        for row, name in ((walk, "metropolis-hastings"), (gibbs, "gibbs"))
-    ]
-    wins = int(per_draw[0] > per_draw[1]) + int(walk["speed"] > gibbs["speed"])
-    claim = (
-        "Claim 4, that Metropolis-Hastings mixes better than Gibbs on the Weibull, "
-        f"{('does not hold', 'holds in part', 'holds')[wins]}: it gives "
-        f"{per_draw[0]:.2f} effective draws per draw against {per_draw[1]:.2f}, and {walk['speed']:,.0f} per "
-        f"second against {gibbs['speed']:,.0f}."
-    )
-    caption = (
-        "Means over fits, for each fit's worst parameter. The gap is between a sampler's posterior mean of "
-        "the rate and the default's."
-    )
-    picture = Picture("mixing", "Range, quartiles and median over fits.", plot("mixing", comparison))
-    return Section("Samplers", tables=[Table(shown.reset_index(), caption)], pictures=[picture]), claim
+class SurvivalStudy(Study):
+    """A study whose run also compares some samplers, so that its commentary has only to read."""
 
+    compared_samplers: Sequence[str] = ()
 
-def _claims(result: Result) -> Iterator[str]:
-    table = result.performance()
-    table = table[table["method"] == "exponential"].assign(
-        wrong=lambda t: (t["law"] != "weibull") | (t["shape"] != 1)
-    )
-    bias = table[(table["measure"] == "relative_bias") & (table["estimand"] == "median")]
-    wrong = bias[bias["wrong"]]
-    if wrong.empty:
-        return
-    clear, worst = (
-        int((wrong["value"].abs() > _CLEAR * wrong["mcse"]).sum()),
-        wrong.loc[wrong["value"].abs().idxmax()],
-    )
-    yield (
-        f"Claim 1, that a wrong likelihood biases the estimates, {_verdict(clear, len(wrong))}: the "
-        "exponential model's median is clearly biased in "
-        f"{clear} of {len(wrong)} scenarios where it is wrong, by up to {worst['value']:+.0%} "
-        f"({result.describe_scenario(worst)})."
-    )
-    steps = []
-    for _, rows in bias[bias["law"] == "weibull"].groupby(["n", "censoring"]):
-        for side in (
-            rows[rows["shape"] <= 1].sort_values("shape", ascending=False),
-            rows[rows["shape"] >= 1].sort_values("shape"),
-        ):
-            steps += list(np.diff(side["value"].abs()) > 0)
-    yield (
-        "Claim 2, that the bias grows with the departure from the model, "
-        f"{_verdict(sum(steps), len(steps))}: the median's bias grows in "
-        f"{sum(steps)} of {len(steps)} steps of the shape away from 1."
-    )
-    coverage = table[(table["measure"] == "coverage") & table["wrong"]]
-    means = coverage.groupby(coverage["estimand"].str.partition("[")[0])["value"].mean()
-    worse = int((means["survival"] < means[["rate", "median", "rmst"]]).sum())
-    yield (
-        f"Claim 3, that curves suffer more than parameters, {_verdict(worse, 3)}: where the exponential "
-        "model is wrong, its bands cover S(t) "
-        f"{means['survival']:.0%} of the time, against {means['rate']:.0%} for the rate that it converges "
-        f"to, {means['rmst']:.0%} for the RMST and "
-        f"{means['median']:.0%} for the median."
-    )
-
-
-def _verdict(agreeing: int, total: int) -> str:
-    return (
-        "cannot be tested"
-        if not total
-        else "holds"
-        if agreeing >= 0.9 * total
-        else "holds in part"
-        if agreeing >= total / 3
-        else "does not hold"
-    )
-
-
-def _commentary(samplers: Sequence[str], result: Result) -> list[Section]:
-    table, largest = result.performance(), result.scenarios["n"].max()
-    main = table[
-        (table["estimand"] == "median")
-        & table["measure"].isin(["relative_bias", "rmse", "coverage"])
-        & (table["n"] == largest)
-    ]
-    spans = {"MSE inside follow-up": (0, FOLLOW_UP), "MSE beyond it": (FOLLOW_UP, np.inf)}
-    errors = {name: result.curve_mse("survival", *span) for name, span in spans.items()}
-    curve_table = next(iter(errors.values())).drop(columns=["value", "mcse"])
-    curve_table = curve_table.assign(
-        **{name: list(map(with_error, e["value"], e["mcse"])) for name, e in errors.items()}
-    )
-    chosen = {"n": largest, "censoring": result.scenarios["censoring"].iloc[-1]}
-    where = f"n = {largest}, censoring: {chosen['censoring']}"
-    pictures = [
-        Picture(
-            "against-shape",
-            "The median's bias and coverage as the Weibull shape leaves 1.",
-            plot("against", result, "shape", estimand="median", law="weibull"),
-        ),
-        Picture(
-            "curves",
-            f"Mean curves and bands against the truth ({where}). Follow-up ends at {FOLLOW_UP}.",
-            plot("curves", result, **chosen),
-        ),
-        Picture(
-            "posteriors",
-            f"The posterior of the median under each likelihood, for one data set of each law ({where}).",
-            plot("posteriors", result, "median", **chosen),
-        ),
-        Picture(
-            "coverage-rmst",
-            f"Coverage of the RMST to {HORIZON:g} in every scenario.",
-            plot("lollipop", result, "coverage", "rmst"),
-        ),
-        Picture("zip", "Intervals for the median in the first scenario.", plot("zip_plot", result, "median")),
-    ]
-    comparison, claim = _sampler_section(
-        compare_samplers(
-            samplers, min(32, int(result.estimates["replicate"].max()) + 1), result.record["seed"]
+    def run(
+        self,
+        replicates: int = 1000,
+        seed: int = 0,
+        *,
+        workers: int | None = None,
+        out: str | os.PathLike[str] | None = None,
+        executor: Any = None,
+        mcse: Mapping[str, float] | None = None,
+        progress: bool = True,
+        **options: Any,
+    ) -> Result:
+        # Each run has a commentary of its own, so that a later run leaves this one's report as it is.
+        commentary = Commentary(FOLLOW_UP, HORIZON)
+        study = copy(self)
+        study.commentary = self.commentary or commentary
+        result = Study.run(
+            study,
+            replicates,
+            seed,
+            workers=workers,
+            out=out,
+            executor=executor,
+            mcse=mcse,
+            progress=progress,
+            **options,
         )
-    )
-    return [
-        Section(
-            "The four claims",
-            [*_claims(result), claim],
-            tables=[
-                result.tabulate(main, f"The median with n = {largest}. Monte Carlo SEs are in brackets.")
-            ],
-            pictures=pictures,
-        ),
-        Section(
-            "Curves",
-            tables=[
-                Table(
-                    curve_table,
-                    f"Mean squared error of the survival curve, up to time {FOLLOW_UP} and after it.",
-                )
-            ],
-        ),
-        comparison,
-    ]
+        if result.complete:
+            count = min(_COMPARED_REPLICATES, int(result.estimates["replicate"].max()) + 1)
+            try:
+                commentary.samplers = compare_samplers(self.compared_samplers, count, seed, progress)
+            except KeyboardInterrupt:
+                commentary.samplers = None  # the study itself is whole
+        return result
 
 
 def survival_study(
-    shapes: Sequence[float] = (0.5, 0.75, 1, 1.5, 2, 3),
-    n: Sequence[int] = (50, 200),
-    censoring: Sequence[str] = ("none", "right"),
+    shapes: float | Sequence[float] = (0.5, 0.75, 1, 1.5, 2, 3),
+    n: int | Sequence[int] = (50, 200),
+    censoring: str | Sequence[str] = ("none", "right"),
     priors: Mapping[str, Prior] | None = None,
     sampler: str | Sampler = "auto",
-    compare: Sequence[str] = (),
-    **options: Any,
+    compare: str | Sequence[str] = (),
+    *,
+    level: float = 0.95,
+    interval: IntervalKind = "hpd",
+    nulls: Mapping[str, float] | None = None,
+    decisions: Mapping[str, Rule] | None = None,
+    ranks: bool = False,
 ) -> Study:
     """Exponential and Weibull models on Weibull and log-normal times.
 
-    `priors` are for `rate`, `shape` and `scale`. The report compares the default sampler with Gibbs,
-    Metropolis-Hastings and any named in `compare`, such as "pymc-nuts". `options` go to `Study`.
+    `priors` are for `rate`, `shape` and `scale`. A run also compares the default sampler with Gibbs,
+    Metropolis-Hastings and any named in `compare`, such as "pymc-nuts". The rest go to `Study`.
     """
     for name in priors or {}:
         check_choice("parameter", name, ("rate", "shape", "scale"))
@@ -274,29 +159,26 @@ def survival_study(
         for kind in np.ravel(censoring)
         for law, shape in laws
     ]
-    methods = {
-        family: Method(
-            SurvivalModel(
-                family,
-                {k: v for k, v in (priors or {}).items() if (k == "rate") == (family == "exponential")},
-                TIMES,
-                HORIZON,
-            ),
-            sampler,
-        )
-        for family in ("exponential", "weibull")
-    }
+    methods = {}
+    for family, parameters in {"exponential": ["rate"], "weibull": ["shape", "scale"]}.items():
+        own = {name: prior for name, prior in (priors or {}).items() if name in parameters}
+        methods[family] = Method(SurvivalModel(family, own, TIMES, HORIZON), sampler)
     aims = (
         "To measure what a wrong likelihood does to survival estimates. The exponential model's rate is "
         "scored against the value that it converges "
         f"to, and the RMST runs to time {HORIZON:g}. The log-normal's shape is the SD of log time."
     )
-    return Study(
+    study = SurvivalStudy(
         generate,
         methods,
         scenarios,
         title="A misspecified survival likelihood",
         aims=aims,
-        commentary=partial(_commentary, compared),
-        **options,
+        level=level,
+        interval=interval,
+        nulls=nulls,
+        decisions=decisions,
+        ranks=ranks,
     )
+    study.compared_samplers = compared
+    return study

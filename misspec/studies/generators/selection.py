@@ -19,7 +19,8 @@ MECHANISMS = {
         "tries fail."
     ),
 }
-_WINDOW, _TRIES = 0.2, 1000
+_WINDOW = 0.2
+_TRIES = 1000
 
 type _Spans = tuple[tuple[float, float], ...]
 
@@ -73,11 +74,13 @@ class Selection:
     ) -> tuple[dict[str, Any], dict[str, float]] | None:
         if not (n > 0 and slab_sd > 0 and 0 <= xi <= 1):
             raise InputError("n and slab_sd must be above 0, and xi between 0 and 1.")
-        se, spans = 1 / math.sqrt(n), _spans(alpha, sides, self.label == "near-threshold")
+        se = 1 / math.sqrt(n)
+        spans = _spans(alpha, sides, self.label == "near-threshold")
         tau = slab_sd / se
         if self.label == "redraw-both":
             z, log_power = _truncated(rng, 0.0, math.hypot(1, tau), spans)
-            shrinkage, real = tau**2 / (1 + tau**2), xi * math.exp(log_power)
+            shrinkage = tau**2 / (1 + tau**2)
+            real = xi * math.exp(log_power)
             if rng.random() * (real + (1 - xi) * alpha) < real:
                 m = rng.normal(shrinkage * z, math.sqrt(shrinkage))
             else:

@@ -133,10 +133,12 @@ class Truth(Law[np.ndarray]):
         self, rng: np.random.Generator, arm: np.ndarray, entry: np.ndarray | None = None
     ) -> np.ndarray:
         """A time for each subject, given its arm and that it was alive at `entry`. It may be infinite."""
-        needed, times = rng.exponential(size=len(arm)), np.empty(len(arm))
+        needed = rng.exponential(size=len(arm))
+        times = np.empty(len(arm))
         order = np.argsort(arm, kind="stable") if self.arms > 1 else np.arange(len(arm))
         for members in np.split(order, np.flatnonzero(np.diff(arm[order])) + 1):
-            own, extra = arm[members[0]], 0.0
+            own = arm[members[0]]
+            extra = 0.0
             if entry is not None:
                 extra = np.exp(
                     np.interp(
@@ -183,7 +185,8 @@ class Truth(Law[np.ndarray]):
         Censoring is administrative at `follow_up`, random at the exponential rate `dropout`, or both. A
         target share `censored` sets the dropout rate.
         """
-        end, arm = np.inf if follow_up is None else follow_up, np.arange(n) % self.arms
+        end = np.inf if follow_up is None else follow_up
+        arm = np.arange(n) % self.arms
         rate = self.dropout_rate(censored, end) if censored else dropout
         times = self.event_times(rng, arm)
         limits = np.minimum(rng.exponential(1 / rate, n), end) if rate else end

@@ -11,7 +11,8 @@ class Observation:
     """Follow-up comes from the reverse Kaplan-Meier curve, and visit spacings from the intervals seen."""
 
     def __init__(self, data: SurvivalData) -> None:
-        self._entry, self._last = data.entry, data.follow_up
+        self._entry = data.entry
+        self._last = data.follow_up
         start = 0 if data.entry is None else data.entry
         lengths = middles(data.time, data.upper) - start
         reverse = kaplan_meier(lengths, ~data.had_event)
@@ -31,7 +32,8 @@ class Observation:
             return censor(times, limits)
         # Visits are evenly spaced from a random first one, whatever the event's time.
         # With a spacing of 0, the event is seen when it happens.
-        spacing, phase = rng.choice(self._spacings, times.shape), rng.random(times.shape)
+        spacing = rng.choice(self._spacings, times.shape)
+        phase = rng.random(times.shape)
 
         @np.errstate(all="ignore")
         def visit_before(t: np.ndarray) -> np.ndarray:
@@ -39,7 +41,8 @@ class Observation:
                 spacing > 0, start + (np.floor((t - start) / spacing - phase) + phase) * spacing, t
             )
 
-        last, lower = visit_before(limits), visit_before(times)
+        last = visit_before(limits)
+        lower = visit_before(times)
         seen = times <= last
         return {
             "time": np.maximum(np.where(seen, lower, last), start),

@@ -29,7 +29,9 @@ class FamilyFit:
     """`status` is ok, prior-driven, unreliable or failed, and `reason` says why."""
 
     def __init__(self, model: SurvivalModel, data: SurvivalData, seed: int, sampler: Any = "auto") -> None:
-        self.model, self._data, self._seed = model, data, seed
+        self.model = model
+        self._data = data
+        self._seed = seed
         self.pymc_model = model(**data.arguments)
         self.sample: Sample | None = None
         try:
@@ -106,7 +108,8 @@ class FamilyFit:
             return az.loo(tree, pointwise=True)
 
     def _replicate(self, chosen: Any, subjects: Any, count: int, levels: int) -> dict[str, np.ndarray]:
-        data, rng = self._data, np.random.default_rng([self._seed, 1])
+        data = self._data
+        rng = np.random.default_rng([self._seed, 1])
         curves = self.curves(data.covariates.x[subjects] if data.covariates else None, count, chosen)
         times = curves.draw(rng, None if data.entry is None else data.entry[subjects], levels)
         return Observation(data).observe(rng, times, subjects)
@@ -116,17 +119,14 @@ class FamilyFit:
         """Kaplan-Meier curves of the data and of simulated trials, which are censored as the data were."""
         data = self._data
         subjects = np.sort(np.random.default_rng(self._seed).permutation(len(data))[:_MOST_CHECKED_SUBJECTS])
-        time, had_event = middles(data.time, data.upper)[subjects], data.had_event[subjects]
-        entry, grid = (
-            None if data.entry is None else data.entry[subjects],
-            np.quantile(time, np.linspace(0.01, 0.97, 60)),
-        )
+        time = middles(data.time, data.upper)[subjects]
+        had_event = data.had_event[subjects]
+        entry = None if data.entry is None else data.entry[subjects]
+        grid = np.quantile(time, np.linspace(0.01, 0.97, 60))
         total = len(next(iter(self.draws.values())))
         trials = self._replicate(slice(None, None, max(1, total // REPLICATED)), subjects, len(subjects), 6)
-        times, events = (
-            middles(trials["time"], trials.get("upper")),
-            (trials["event"] > 0) | np.isfinite(trials.get("upper", np.inf)),
-        )
+        times = middles(trials["time"], trials.get("upper"))
+        events = (trials["event"] > 0) | np.isfinite(trials.get("upper", np.inf))
         replicated = np.array(
             [kaplan_meier_at(grid, *trial, entry) for trial in zip(times, events, strict=True)]
         )
@@ -142,9 +142,7 @@ class FamilyFit:
 
     @cached_property
     def idata(self) -> xr.DataTree:
-        """The ArviZ object, with the log-likelihood and with predictive draws that are censored like the
-        data.
-        """
+        """The ArviZ object, with the log-likelihood and predictive draws that are censored like the data."""
         tree = self._fitted.datatree(self.pymc_model, self._data.arguments)
         kept = tree.log_likelihood["draw"].to_numpy()
         places = np.arange(self._fitted.points[:, :, 0].size).reshape(self._fitted.points.shape[:2])[:, kept]

@@ -7,27 +7,37 @@ import numpy as np
 
 from misspec.errors import InputError, check_choice, check_probability
 from misspec.progress import progress_bar
-from misspec.readers.survival import read_survival
+from misspec.readers.survival import SurvivalData, read_survival
 from misspec.readers.table import Source
-from misspec.workflows.survival.options import family_list, positive_times, rounded_down
+from misspec.workflows.survival.options import Families, family_list, positive_times, rounded_down
 
 if TYPE_CHECKING:
+    from misspec.inference.samplers import Sampler
+    from misspec.models import Family
+    from misspec.models.survival.priors import Prior
     from misspec.workflows.survival.survival_fit import SurvivalFit
 
 
-def _priors_by_family(priors: Mapping[str, Any], families: Sequence[Any]) -> dict[str, dict[str, Any]]:
+def _priors_by_family(
+    priors: "Mapping[str, Prior]", families: "Sequence[Family]"
+) -> "dict[str, dict[str, Prior]]":
     """A prior named `shape` is for every family that has one, and `weibull.shape` for that family alone."""
-    offered = {f.name: [*f.priors, "beta"] for f in families}
+    found: dict[str, dict[str, Prior]] = {family.name: {} for family in families}
+    keys = []
+    for family in families:
+        for name in [*family.priors, "beta"]:
+            for key in (name, f"{family.name}.{name}"):  # the narrower key comes last, and wins
+                keys.append(key)
+                if key in priors:
+                    found[family.name][name] = priors[key]
     for key in priors:
-        check_choice(
-            "parameter",
-            key,
-            dict.fromkeys(text for f, names in offered.items() for n in names for text in (n, f"{f}.{n}")),
-        )
-    return {
-        f: {n: priors.get(f"{f}.{n}", priors.get(n)) for n in names if n in priors or f"{f}.{n}" in priors}
-        for f, names in offered.items()
-    }
+        check_choice("parameter", key, dict.fromkeys(keys))
+    return found
+
+
+def _default_times(data: SurvivalData, horizon: float) -> list[float]:
+    seen = data.time[data.time > 0] if data.time.any() else [data.follow_up]
+    return [*map(rounded_down, np.quantile(seen, [0.25, 0.5, 0.75])), horizon]
 
 
 def fit(
@@ -35,79 +45,115 @@ def fit(
     time: str,
     event: str | None = None,
     *,
-    family: Any = None,
-    times: Sequence[float] | None = None,
+    family: Families | None = None,
+    covariates: str | Sequence[str] | None = None,
+    entry: str | None = None,
+    upper: str | None = None,
+    times: float | Sequence[float] | None = None,
     horizon: float | None = None,
     profiles: Sequence[Mapping[str, Any]] | None = None,
-    priors: Mapping[str, Any] | None = None,
+    priors: "Mapping[str, Prior] | None" = None,
     discount: float = 0.0,
     year: float = 1.0,
     level: float = 0.95,
-    sampler: Any = "auto",
+    reference: Mapping[str, Any] | None = None,
+    event_value: object = None,
+    endpoint: str | None = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+    decimal: str | None = None,
+    sampler: "str | Sampler" = "auto",
     seed: int = 0,
     progress: bool = True,
-    **reading: Any,
 ) -> "SurvivalFit":
     """Fit survival families to a DataFrame or a file. The default is all seven.
 
-    Survival and hazard are reported at `times`, and the RMST up to `horizon`, for each arm or each of
-    `profiles`. `discount` is a yearly rate, and `year` the length of a year in the data's unit. `reading`
-    takes `covariates`, `entry`, `upper`, `reference`, `event_value`, `endpoint`, `encoding`, `sheet` and
-    `decimal`.
+    `time`, `event`, `entry` and `upper` name columns, and `covariates` are columns or a formula. Survival and
+    hazard are reported at `times`, and the RMST up to `horizon`, for each arm or each of `profiles`.
+    `discount` is a yearly rate, and `year` the length of a year in the data's unit.
+
+    `reference` gives factors their reference levels, `event_value` the values that mean an event, and
+    `endpoint` the PARAMCD of an ADaM table. `encoding`, `sheet` and `decimal` describe the file.
     """
-    names = family_list(family)
-    check_probability("The level", level)
-    if not (0 <= discount < 1 and year > 0 and seed >= 0):
-        raise InputError(
-            "The discount is a yearly rate such as 0.035, a year is longer than 0, and the seed is not "
-            "negative."
-        )
-    read = read_survival(data, time, event, **reading)
-    horizon = rounded_down(read.follow_up) if horizon is None else positive_times("The horizon", horizon)[0]
-    if times is None:
-        times = [
-            rounded_down(t)
-            for t in np.quantile(
-                read.time[read.time > 0] if read.time.any() else [read.follow_up], [0.25, 0.5, 0.75]
-            )
-        ] + [horizon]
-    rate = np.log1p(discount) / year
+    families = family_list(family)
+    if not (0 <= discount < 1 and year > 0):
+        raise InputError("The discount is a yearly rate such as 0.035, and a year is longer than 0.")
+    read = read_survival(
+        data,
+        time,
+        event,
+        covariates=covariates,
+        entry=entry,
+        upper=upper,
+        reference=reference,
+        event_value=event_value,
+        endpoint=endpoint,
+        encoding=encoding,
+        sheet=sheet,
+        decimal=decimal,
+    )
+    rate = float(np.log1p(discount) / year)
     if rate * read.follow_up > 5:
         raise InputError(
             f"Follow-up of {read.follow_up / year:g} years would be discounted to nothing. If times are in "
             "days, give --year 365.25 (year= in Python), or 12 for months."
         )
-    if profiles and not read.covariates:
+    return fit_families(
+        read,
+        time,
+        families,
+        times=times,
+        horizon=horizon,
+        profiles=profiles,
+        priors=priors,
+        discount_rate=rate,
+        level=level,
+        sampler=sampler,
+        seed=seed,
+        progress=progress,
+    )
+
+
+def fit_families(
+    data: SurvivalData,
+    time_name: str,
+    families: "Sequence[str | Family]",
+    *,
+    times: float | Sequence[float] | None = None,
+    horizon: float | None,
+    profiles: Sequence[Mapping[str, Any]] | None,
+    priors: "Mapping[str, Prior] | None",
+    discount_rate: float = 0.0,
+    level: float,
+    sampler: "str | Sampler",
+    seed: int,
+    progress: bool,
+) -> "SurvivalFit":
+    """`fit`, for data that have been read."""
+    check_probability("The level", level)
+    if seed < 0:
+        raise InputError("The seed must not be negative.")
+    horizon = rounded_down(data.follow_up) if horizon is None else positive_times("The horizon", horizon)[0]
+    times = positive_times("The times", _default_times(data, horizon) if times is None else times)
+    if profiles and not data.covariates:
         raise InputError("Profiles need covariates.")
-    rows = read.covariates.profiles(profiles) if read.covariates else None
-    times = positive_times("The times", times)
+    profile_rows = data.covariates.profiles(profiles) if data.covariates else None
 
     # Only now is PyMC worth its seconds of importing.
     from misspec.models import SurvivalModel, get_family
     from misspec.workflows.survival.family_fit import FamilyFit
     from misspec.workflows.survival.survival_fit import SurvivalFit
 
-    families = [get_family(name) for name in names]
-    own_priors, fits = _priors_by_family(priors or {}, families), {}
-    with progress_bar(len(families), progress, "family") as bar:
-        for one in families:
-            model = SurvivalModel(
-                one,
-                own_priors[one.name],
-                median=False,
-                covariates=read.covariates.names if read.covariates else None,
-            )
-            fits[one.name] = FamilyFit(model, read, seed, sampler)
+    declared = [get_family(family) for family in families]
+    own_priors = _priors_by_family(priors or {}, declared)
+    covariates = data.covariates.names if data.covariates else None
+    fits = {}
+    with progress_bar(len(declared), progress, "family") as bar:
+        for family in declared:
+            model = SurvivalModel(family, own_priors[family.name], median=False, covariates=covariates)
+            fits[family.name] = FamilyFit(model, data, seed, sampler)
             bar.update()
+    time_name = time_name if data.upper is None else "time"
     return SurvivalFit(
-        read,
-        fits,
-        time if read.upper is None else "time",
-        rows,
-        times,
-        horizon,
-        float(rate),
-        level,
-        seed,
-        progress,
+        data, fits, time_name, profile_rows, times, horizon, discount_rate, level, seed, progress
     )

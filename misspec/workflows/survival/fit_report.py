@@ -1,24 +1,37 @@
 """The words, tables and figures for a survival fit."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
 from misspec.analysis.tables import Table, label, number, with_interval
-from misspec.errors import listing
+from misspec.errors import counted, listing
+
+if TYPE_CHECKING:
+    from misspec.workflows.survival.survival_fit import SurvivalFit
 
 _FEW_EVENTS = 5
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """The tables of a fit that take time to compute. They are ready before a word is written."""
+
+    comparison: pd.DataFrame
+    summary: pd.DataFrame
+    checks: Table
 
 
 def _cells(rows: pd.DataFrame) -> list[str]:
     return list(map(with_interval, rows["median"], rows["lower"], rows["upper"]))
 
 
-def _wide(fit: Any, quantities: Sequence[str], caption: str) -> Table:
-    rows = fit.summary[fit.summary["quantity"].isin(quantities)]
+def _wide(fit: "SurvivalFit", summary: pd.DataFrame, quantities: Sequence[str], caption: str) -> Table:
+    rows = summary[summary["quantity"].isin(quantities)]
     columns = [
         q if np.isnan(at) else f"{q} ({at:g})" for q, at in zip(rows["quantity"], rows["at"], strict=True)
     ]
@@ -34,49 +47,45 @@ def _wide(fit: Any, quantities: Sequence[str], caption: str) -> Table:
     )
 
 
-def scarcity(fit: Any) -> Iterator[str]:
+def scarcity(fit: "SurvivalFit") -> Iterator[str]:
     """Plain statements of where there are too few events for the data to speak."""
     data = fit.data
     if (events := int(data.had_event.sum())) < _FEW_EVENTS:
-        yield (
-            f"With {events or 'no'} event{'s' * (events != 1)}, the posterior is proper but the prior drives "
-            "it."
-        )
-    for name in data.covariates.factors if data.covariates and events else ():
+        how_many = counted(events, "event") if events else "no events"
+        yield f"With {how_many}, the posterior is proper but the prior drives it."
+    if not (data.covariates and events):
+        return
+    for name in data.covariates.factors:
         counts = pd.Series(data.had_event).groupby(data.covariates.frame[name], observed=True).sum()
         for level in counts.index[counts == 0]:
             yield f"There are no events with {name}={label(level)}, so the prior drives that arm's estimates."
 
 
-def _findings(fit: Any) -> Iterator[str]:
+def _findings(fit: "SurvivalFit", assessment: Assessment) -> Iterator[str]:
     yield from scarcity(fit)
-    comparison, summary = fit.comparison, fit.summary
+    comparison = assessment.comparison
+    summary = assessment.summary
     close = comparison.loc[comparison["elpd"].notna() & ~comparison["rejected"], "family"].tolist()
     if comparison["elpd"].count() > 1:
-        rivals = f" The data cannot rule out {listing(close[1:])}." if close[1:] else ""
-        rejected = f" They reject {listing(comparison.loc[comparison['rejected'], 'family'])}." * bool(
-            comparison["rejected"].any()
+        rejected = comparison.loc[comparison["rejected"], "family"].tolist()
+        others = (
+            f"The data cannot rule out {listing(close[1:])}." if close[1:] else "The data reject the others."
         )
-        yield (
-            f"By leave-one-out prediction, {close[0]} fits "
-            f"best.{rivals}{rejected if rivals else ' The data reject the others.'}"
-        )
+        if close[1:] and rejected:
+            others += f" They reject {listing(rejected)}."
+        yield f"By leave-one-out prediction, {close[0]} fits best. {others}"
     for row in comparison[comparison["status"] != "ok"].itertuples():
         yield f"The {row.family} fit is {row.status}: {row.reason}."
     for quantity, words in (("rmst", "The RMST"), ("rmst_difference", "The difference in RMST")):
-        for profile, rows in list(summary[summary["quantity"] == quantity].groupby("profile", sort=False))[
-            :4
-        ]:
-            plausible = rows.loc[rows["family"].isin(close), "median"]
-            spread = (
-                f" The families that fit give {number(plausible.min())} to {number(plausible.max())}."
-                * (len(plausible) > 1)
-            )
+        by_profile = list(summary[summary["quantity"] == quantity].groupby("profile", sort=False))
+        for profile, rows in by_profile[:4]:
             estimate = _cells(rows[rows["family"] == fit.preferred])[0]
-            yield (
-                f"{words} to {fit.horizon:g}{f' for {profile}' * bool(profile)} is {estimate} by the "
-                f"{fit.preferred} model.{spread}"
-            )
+            whose = f" for {profile}" if profile else ""
+            text = f"{words} to {fit.horizon:g}{whose} is {estimate} by the {fit.preferred} model."
+            plausible = rows.loc[rows["family"].isin(close), "median"]
+            if len(plausible) > 1:
+                text += f" The families that fit give {number(plausible.min())} to {number(plausible.max())}."
+            yield text
     if fit.horizon > fit.follow_up:
         yield (
             f"Follow-up ends at {number(fit.follow_up, 4)}. Beyond it, each curve is its family's "
@@ -89,8 +98,7 @@ def _findings(fit: Any) -> Iterator[str]:
         )
 
 
-def _comparison(fit: Any) -> Table:
-    table = fit.comparison
+def _comparison(table: pd.DataFrame) -> Table:
     shown = {
         name: table[name].map(lambda v, d=digits: "" if pd.isna(v) else f"{v:z.{d}f}")
         for name, digits in {
@@ -107,7 +115,7 @@ def _comparison(fit: Any) -> Table:
     return Table(pd.DataFrame({"family": table["family"], **shown, "status": status}), caption)
 
 
-def _diagnostics(fit: Any) -> Section:
+def _diagnostics(fit: "SurvivalFit") -> Section:
     import arviz as az
 
     from misspec.inference.samplers.mcmc.chains import Chains, diagnose
@@ -133,84 +141,82 @@ def _diagnostics(fit: Any) -> Section:
     return Section("Diagnostics", tables=[table], pictures=pictures)
 
 
-def sections(fit: Any) -> list[Section]:
-    priors = [
-        (name, "; ".join(f"{p} ~ {text}" for p, text in own.priors.items()))
-        for name, own in fit.families.items()
-    ]
+def _priors(fit: "SurvivalFit") -> dict[str, str]:
+    return {
+        family: "; ".join(f"{name} ~ {text}" for name, text in own.priors.items())
+        for family, own in fit.families.items()
+    }
+
+
+def _main_tables(fit: "SurvivalFit", summary: pd.DataFrame) -> list[Table]:
     discounted = ["discounted_rmst", "discounted_mean"]
     tables = [
-        _wide(fit, ["median", "mean", "rmst", *discounted], "Survival time"),
-        _wide(fit, ["survival"], "Survival"),
+        _wide(fit, summary, ["median", "mean", "rmst", *discounted], "Survival time"),
+        _wide(fit, summary, ["survival"], "Survival"),
     ]
     if len(fit.profiles) > 1:
-        tables.append(
-            _wide(fit, [f"{name}_difference" for name in ("median", "rmst", *discounted)], "Differences")
-        )
-        tables.append(_wide(fit, ["hazard_ratio"], "Hazard ratios"))
-    own = fit.summary[
-        (fit.summary["profile"] == "")
-        & fit.summary["at"].isna()
-        & ~fit.summary["quantity"].isin(["median", "mean", "discounted_mean"])
-    ]
-    parameters = Table(
-        own[["family", "quantity"]].assign(estimate=_cells(own)),
-        "Parameters, at covariates of zero, and coefficients.",
-    )
-    typical = " Other covariates are at their means, and Kaplan-Meier ignores them." * bool(
-        fit.data.covariates and len(fit.data.covariates.arm_factors) < fit.data.covariates.frame.shape[1]
-    )
+        differences = [f"{name}_difference" for name in ("median", "rmst", *discounted)]
+        tables.append(_wide(fit, summary, differences, "Differences"))
+    return tables
+
+
+def _parameters(summary: pd.DataFrame) -> Table:
+    is_derived = summary["at"].notna() | summary["quantity"].isin(["median", "mean", "discounted_mean"])
+    rows = summary[(summary["profile"] == "") & ~is_derived]
+    caption = "Parameters, at covariates of zero, and coefficients."
+    return Table(rows[["family", "quantity"]].assign(estimate=_cells(rows)), caption)
+
+
+def _alarms(fit: "SurvivalFit", checks: Table) -> list[str]:
+    flagged = checks.frame[checks.frame["flag"] != ""]
+    if flagged.empty:
+        return []
+    families = listing(flagged["model"].unique()) if "model" in flagged else fit.preferred
+    return [f"A check is flagged for {families}."]
+
+
+def _estimates(fit: "SurvivalFit", assessment: Assessment) -> Section:
+    tables = _main_tables(fit, assessment.summary)
+    if len(fit.profiles) > 1:
+        tables.append(_wide(fit, assessment.summary, ["hazard_ratio"], "Hazard ratios"))
+    tables.append(_parameters(assessment.summary))
+    caption = "Posterior median curves."
+    covariates = fit.data.covariates
+    if covariates and len(covariates.arm_factors) < covariates.frame.shape[1]:
+        caption += " Other covariates are at their means, and Kaplan-Meier ignores them."
     pictures = [
-        Picture("survival", f"Posterior median curves.{typical}", plot("survival", fit)),
+        Picture("survival", caption, plot("survival", fit)),
         Picture("hazards", "Posterior median hazards, on a log scale.", plot("hazards", fit)),
         Picture("posteriors", "The posterior of the RMST under each likelihood.", plot("posteriors", fit)),
     ]
-    checks = fit.checks()
-    flagged = checks.frame[checks.frame["flag"] != ""]
-    alarms = [
-        "A check is flagged for "
-        f"{listing(flagged['model'].unique()) if 'model' in flagged else fit.preferred}."
-    ] * bool(len(flagged))
-    extrapolation = {name: own.model.family.extrapolation for name, own in fit.families.items()}
-    return [
-        Section(
-            "Data and models",
-            text=fit.data.understood,
-            facts=extrapolation,
-            tables=[Table(pd.DataFrame(priors, columns=["family", "priors"]), "Priors.")],
-        ),
-        Section("Estimates", list(_findings(fit)), tables=[*tables, parameters], pictures=pictures),
-        *([Section("Comparison", tables=[_comparison(fit)])] if len(fit.families) > 1 else []),
-        Section(
-            "Checks",
-            alarms,
-            tables=[checks],
-            pictures=[
-                Picture(
-                    "predictive",
-                    "Posterior predictive checks, with all arms together.",
-                    plot("predictive", fit),
-                )
-            ],
-        ),
-        _diagnostics(fit),
-    ]
+    return Section("Estimates", list(_findings(fit, assessment)), tables=tables, pictures=pictures)
 
 
-def display(parts: Sequence[Section]) -> Section:
+def display(fit: "SurvivalFit", assessment: Assessment) -> Section:
     """The short form for a terminal or a notebook."""
-    data, estimates, *others, _ = parts
-    compares_families = len(others) > 1
-    left_to_the_report = ("Hazard", "Parameters") if compares_families else ("Hazard",)
-    chosen = [table for table in estimates.tables if not table.caption.startswith(left_to_the_report)]
-    priors = [f"Priors for {family}: {text}" for family, text in data.tables[0].rows]
+    several = len(fit.families) > 1
+    detail = _comparison(assessment.comparison) if several else _parameters(assessment.summary)
+    priors = [f"Priors for {family}: {text}" for family, text in _priors(fit).items()]
     return Section(
         "",
-        [line for part in parts for line in part.findings],
-        [*data.text, *priors],
-        tables=[*chosen, *(part.tables[0] for part in others)],
+        [*_findings(fit, assessment), *_alarms(fit, assessment.checks)],
+        [*fit.data.understood, *priors],
+        tables=[*_main_tables(fit, assessment.summary), detail, assessment.checks],
     )
 
 
-def report(parts: Sequence[Section], seed: int) -> Report:
-    return Report("Parametric survival models", parts, provenance(seed))
+def report(fit: "SurvivalFit", assessment: Assessment) -> Report:
+    priors = Table(pd.DataFrame(_priors(fit).items(), columns=["family", "priors"]), "Priors.")
+    extrapolation = {name: own.model.family.extrapolation for name, own in fit.families.items()}
+    sections = [
+        Section("Data and models", text=fit.data.understood, facts=extrapolation, tables=[priors]),
+        _estimates(fit, assessment),
+    ]
+    if len(fit.families) > 1:
+        sections.append(Section("Comparison", tables=[_comparison(assessment.comparison)]))
+    caption = "Posterior predictive checks, with all arms together."
+    predictive = Picture("predictive", caption, plot("predictive", fit))
+    alarms = _alarms(fit, assessment.checks)
+    sections.append(Section("Checks", alarms, tables=[assessment.checks], pictures=[predictive]))
+    sections.append(_diagnostics(fit))
+    return Report("Parametric survival models", sections, provenance(fit.seed))

@@ -1,5 +1,6 @@
 """What `fit` returns: estimates for each family and profile, their comparison, and draws to export."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,7 +27,8 @@ from misspec.workflows.survival.family_fit import FamilyFit
 from misspec.workflows.survival.options import positive_times
 
 STACKED = "stacked"
-_STACKED_DRAWS, _BAND_DRAWS = 4000, 1000
+_STACKED_DRAWS = 4000
+_BAND_DRAWS = 1000
 _NEAR_CERTAIN = 1e-3  # a term this close to zero, such as very early censoring, has a meaningless Pareto k
 _CONTRASTED = ("survival", "hazard", "median", "mean", "rmst", "discounted_mean", "discounted_rmst")
 
@@ -46,7 +48,7 @@ class SurvivalFit(Reportable):
     level: float
     seed: int
     _progress: bool = False
-    _known: dict[Any, Any] = field(default_factory=dict)
+    _curves_by_count: dict[tuple[str, int | None], Curves] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if not any(own.sample for own in self.families.values()):
@@ -109,7 +111,7 @@ class SurvivalFit(Reportable):
     def methods(self) -> list[str]:
         """The families that have draws, and their stack if there is one."""
         fitted = [name for name, own in self.families.items() if own.sample]
-        return fitted + [STACKED] * bool(self.comparison["weight"].count() > 1)
+        return [*fitted, STACKED] if self.comparison["weight"].count() > 1 else fitted
 
     @property
     def preferred(self) -> str:
@@ -120,12 +122,12 @@ class SurvivalFit(Reportable):
         )
 
     def _curves(self, family: str, count: int | None) -> Curves:
-        if (family, count) not in self._known:
+        if (family, count) not in self._curves_by_count:
             own = self.families[family]
             total = len(next(iter(own.draws.values())))
             chosen = slice(None) if count is None else np.arange(count) * total // max(count, 1)
-            self._known[family, count] = own.curves(self.profile_matrix, 1, chosen)
-        return self._known[family, count]
+            self._curves_by_count[family, count] = own.curves(self.profile_matrix, 1, chosen)
+        return self._curves_by_count[family, count]
 
     def quantity(self, family: str, name: str, at: Any = None, draws: int | None = None) -> np.ndarray:
         """Draws as [draw, profile], with a last axis for the times of `survival` or `hazard`."""
@@ -143,16 +145,15 @@ class SurvivalFit(Reportable):
                     if count
                 ]
             )
-        curves, discount = self._curves(family, draws), self.discount * name.startswith("discounted")
+        curves = self._curves(family, draws)
+        discount = self.discount if name.startswith("discounted") else 0.0
         if name in ("survival", "hazard"):
             return getattr(curves, name)(self.times if at is None else at)
-        return (
-            curves.median
-            if name == "median"
-            else curves.mean(discount)
-            if name.endswith("mean")
-            else curves.rmst(at or self.horizon, discount)
-        )
+        if name == "median":
+            return curves.median
+        if name.endswith("mean"):
+            return curves.mean(discount)
+        return curves.rmst(at or self.horizon, discount)
 
     def _series(self, family: str) -> Iterator[tuple[str, str, float, np.ndarray]]:
         """(profile, quantity, at, draws) for each row of the summary."""
@@ -164,11 +165,8 @@ class SurvivalFit(Reportable):
             )
         for name in _CONTRASTED if self.discount else _CONTRASTED[:5]:
             values = np.atleast_3d(self.quantity(family, name))
-            times = (
-                self.times
-                if name in ("survival", "hazard")
-                else [self.horizon if name.endswith("rmst") else np.nan]
-            )
+            at_once = [self.horizon] if name.endswith("rmst") else [np.nan]
+            times = self.times if name in ("survival", "hazard") else at_once
             for place, profile in enumerate(self.profiles):
                 yield from (
                     (profile, name, at, column) for at, column in zip(times, values[:, place].T, strict=True)
@@ -213,9 +211,7 @@ class SurvivalFit(Reportable):
         }
 
     def band(self, family: str, quantity: str, times: np.ndarray) -> np.ndarray:
-        """For the figures: the median and the pointwise HPD band, each as [profile, time], given survival to
-        `origin`.
-        """
+        """The median and the pointwise HPD band, each as [profile, time], given survival to `origin`."""
         draws = self.quantity(family, quantity, times, _BAND_DRAWS)
         if quantity == "survival":
             draws = draws / self.quantity(family, quantity, [self.origin], _BAND_DRAWS)
@@ -230,11 +226,11 @@ class SurvivalFit(Reportable):
         Profiles share their draw numbers, so differences keep their correlation. The default is the stacked
         curve, at 100 steps to the horizon.
         """
-        grid = (
-            np.linspace(0, self.horizon, 101)
-            if times is None
-            else np.array([0.0] * (0 in times) + positive_times("The times", [t for t in times if t]))
-        )
+        if times is None:
+            grid = np.linspace(0, self.horizon, 101)
+        else:
+            later = positive_times("The times", [t for t in times if t])
+            grid = np.array([0.0, *later] if 0 in times else later)
         if not 0 < draws * len(grid) * len(self.profiles) <= 10**8:
             raise InputError("Ask for between 1 and 100 million values: draws times times times profiles.")
         values = self.quantity(family or self.preferred, "survival", grid, draws).swapaxes(0, 1)
@@ -284,6 +280,10 @@ class SurvivalFit(Reportable):
 
     def checks(self) -> Table:
         """For each family: the posterior predictive, information-matrix and sensitivity checks."""
+        return self._checks
+
+    @cached_property
+    def _checks(self) -> Table:
         readings: dict[str, Any] = {}
         with progress_bar(len(self.families), self._progress, "check") as bar:
             for name, own in self.families.items():
@@ -292,15 +292,26 @@ class SurvivalFit(Reportable):
         return readings_table(readings, "Checks.")
 
     @cached_property
-    def _sections(self) -> list[Section]:
-        return fit_report.sections(self)
+    def _assessment(self) -> fit_report.Assessment:
+        """All that the report reads. Each part is computed once, and only for someone who wants it."""
+        return fit_report.Assessment(self.comparison, self.summary, self.checks())
 
     def _display(self) -> Section:
-        return fit_report.display(self._sections)
+        return fit_report.display(self, self._assessment)
 
     def _report(self) -> Report:
-        return fit_report.report(self._sections, self.seed)
+        return fit_report.report(self, self._assessment)
 
     def _write_tables(self, folder: Path) -> None:
         write_csv(self.summary, folder / "summary.csv")
         write_csv(self.comparison, folder / "comparison.csv")
+
+    def save(self, folder: str | os.PathLike[str], draws: int = 0) -> None:
+        """Write what the command would. With `draws`, that many curves go to `curve_draws.csv` too."""
+
+        def write_tables(place: Path) -> None:
+            self._write_tables(place)
+            if draws:
+                write_csv(self.curve_draws(draws=draws), place / "curve_draws.csv")
+
+        self._save(Path(folder), write_tables)

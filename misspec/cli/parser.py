@@ -1,20 +1,11 @@
-"""The command line. It only parses and calls, and imports nothing heavy until it has to."""
+"""The commands and their options. Each default is stated by the function that the command calls."""
 
 import argparse
-import ast
-import inspect
-import runpy
-import sys
-import traceback
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import misspec
-from misspec.errors import InputError, MisspecError, check_choice, describe
-
-_BUILT_IN = {"survival": "survival_study", "winners-curse": "winners_curse_study"}
+from misspec.definitions.family_names import CURE_SUFFIX, FLEXIBLE_FAMILIES, STANDARD_FAMILIES
 
 
 def _numbers(text: str) -> list[float]:
@@ -73,8 +64,8 @@ def _add_survival_options(parser: argparse.ArgumentParser) -> None:
         "--family",
         metavar="F,G",
         help=(
-            "exponential, weibull, gamma, lognormal, loglogistic, gompertz, gengamma (default: those "
-            "seven), piecewise, weibull-mixture, or any with -cure"
+            f"{', '.join(STANDARD_FAMILIES)} (default: all those), "
+            f"{', '.join(FLEXIBLE_FAMILIES)}, or any with {CURE_SUFFIX}"
         ),
     )
     add(
@@ -199,117 +190,3 @@ def parser() -> argparse.ArgumentParser:
     _add_survival_options(stress)
     _add_run_options(stress, 200)
     return main
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text.split(",") if "," in text else text
-
-
-def _study(name: str, settings: dict[str, str]) -> Any:
-    if name in _BUILT_IN:
-        make = getattr(misspec, _BUILT_IN[name])
-        for setting in settings:
-            check_choice(
-                "setting",
-                setting,
-                dict.fromkeys([*list(inspect.signature(make).parameters)[:-1], "level", "interval"]),
-            )
-        try:
-            return make(**{setting: _literal(value) for setting, value in settings.items()})
-        except (TypeError, AttributeError) as error:
-            raise InputError(f"A value of --set is of the wrong kind: {error}") from None
-    path = Path(name)
-    if not path.is_file():
-        raise InputError(f"{name!r} is neither a file nor a built-in study ({', '.join(_BUILT_IN)}).")
-    if settings:
-        raise InputError("--set is for the built-in studies.")
-    sys.path.insert(0, str(path.resolve().parent))
-    try:
-        names = runpy.run_path(name)
-    except MisspecError:
-        raise
-    except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name
-        ]
-        raise InputError(
-            f"{name}{f', line {lines[-1]},' if lines else ''} raised {describe(error)}"
-        ) from None
-    if "study" not in names or not isinstance(names["study"], misspec.Study):
-        raise InputError(f"{name} must define `study = misspec.Study(...)`.")
-    return names["study"]
-
-
-def _client(address: str) -> Any:
-    try:
-        from distributed import Client
-
-        return Client(address, timeout=10)
-    except ImportError:
-        raise InputError("--scheduler needs Dask. Install misspec with its `dask` extra.") from None
-    except (OSError, ValueError) as error:
-        raise InputError(f"No Dask scheduler answers at {address}: {describe(error)}") from None
-
-
-def _execute(command: str, options: dict[str, Any], stack: ExitStack) -> int:
-    out = options.pop("out", Path("results") / Path(options.get("study", command)).stem)
-    if any(path.is_file() for path in (out, *out.parents)):
-        raise InputError(f"--out {out} is not a folder.")
-    source = Path(options.get("data", ""))
-    if source.resolve().parent == out.resolve() and source.stem in (
-        "corrected",
-        "summary",
-        "comparison",
-        "curve_draws",
-        "estimates",
-        "performance",
-    ):
-        raise InputError(f"Writing to {out} could overwrite {source}. Choose another --out.")
-    options |= {name: dict(options[name]) for name in ("reference", "priors", "set") if name in options}
-    if "mcse" in options:
-        options["mcse"] = {measure: _literal(value) for measure, value in options["mcse"]}
-    if "scheduler" in options:
-        options["executor"] = stack.enter_context(_client(options.pop("scheduler")))
-    if str(source) == "lung" and not source.is_file():
-        options["data"] = misspec.example("lung")
-    if "xi" in options or "slab_sd" in options:
-        if "slab_sd" not in options:
-            raise InputError("--xi needs --slab-sd.")
-        options["prior"] = misspec.EffectPrior.spike_slab(options.pop("xi", 0.5), options.pop("slab_sd"))
-    draws = options.pop("draws", 0)
-    if command == "run":
-        result = _study(options.pop("study"), options.pop("set", {})).run(out=out, **options)
-    else:
-        result = getattr(misspec, command)(**options, **({"out": out} if command == "stress" else {}))
-    if not getattr(result, "complete", True):
-        print(
-            f"Interrupted. The finished batches are in {out}, and the same command resumes them.",
-            file=sys.stderr,
-        )
-        return 130
-    with suppress(BrokenPipeError):  # a reader such as `head` must not cost the files
-        print(result, flush=True)
-    result.save(out)
-    if draws:
-        from misspec.analysis.tables import write_csv
-
-        write_csv(result.curve_draws(draws=draws), out / "curve_draws.csv")
-    print(f"\nWrote {out / 'report.html'}, with the tables and figures beside it.")
-    return 0
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = vars(parser().parse_args(arguments))
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="replace")  # a console that lacks ∪ should not cost the results
-    try:
-        with ExitStack() as stack:
-            return _execute(options.pop("command"), options, stack)
-    except (MisspecError, OSError) as error:
-        print(f"misspec: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        return 130

@@ -1,0 +1,128 @@
+"""Running a command: refuse what can be refused, compute, save, and only then print."""
+
+import ast
+import inspect
+import runpy
+import sys
+import traceback
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import misspec
+from misspec.errors import InputError, MisspecError, check_choice, describe
+
+if TYPE_CHECKING:
+    from misspec.studies.study import Study
+
+_BUILT_IN = {"survival": "survival_study", "winners-curse": "winners_curse_study"}
+_TABLES = ("corrected", "summary", "comparison", "curve_draws", "estimates", "performance")
+INTERRUPTED = 130
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text.split(",") if "," in text else text
+
+
+def _built_in_study(name: str, settings: dict[str, str]) -> "Study":
+    make = getattr(misspec, _BUILT_IN[name])
+    offered = [option for option in inspect.signature(make).parameters if option != "decisions"]
+    for setting in settings:
+        check_choice("setting", setting, offered)
+    try:
+        return make(**{setting: _literal(value) for setting, value in settings.items()})
+    except (TypeError, AttributeError) as error:
+        raise InputError(f"A value of --set is of the wrong kind: {error}") from None
+
+
+def _study_in_file(name: str) -> "Study":
+    sys.path.insert(0, str(Path(name).resolve().parent))
+    try:
+        names = runpy.run_path(name)
+    except MisspecError:
+        raise
+    except Exception as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name
+        ]
+        where = f"{name}, line {lines[-1]}," if lines else name
+        raise InputError(f"{where} raised {describe(error)}") from None
+    if "study" not in names or not isinstance(names["study"], misspec.Study):
+        raise InputError(f"{name} must define `study = misspec.Study(...)`.")
+    return names["study"]
+
+
+def _study(name: str, settings: dict[str, str]) -> "Study":
+    if name in _BUILT_IN:
+        return _built_in_study(name, settings)
+    if not Path(name).is_file():
+        raise InputError(f"{name!r} is neither a file nor a built-in study ({', '.join(_BUILT_IN)}).")
+    if settings:
+        raise InputError("--set is for the built-in studies.")
+    return _study_in_file(name)
+
+
+def _client(address: str) -> Any:
+    try:
+        from distributed import Client
+
+        return Client(address, timeout=10)
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install misspec with its `dask` extra.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address}: {describe(error)}") from None
+
+
+def _check_out(out: Path, source: Path) -> None:
+    if any(path.is_file() for path in (out, *out.parents)):
+        raise InputError(f"--out {out} is not a folder.")
+    if source.resolve().parent == out.resolve() and source.stem in _TABLES:
+        raise InputError(f"Writing to {out} could overwrite {source}. Choose another --out.")
+
+
+def _as_arguments(options: dict[str, Any], stack: ExitStack) -> dict[str, Any]:
+    """The options as the Python functions take them."""
+    options = options | {
+        name: dict(options[name]) for name in ("reference", "priors", "set") if name in options
+    }
+    if "mcse" in options:
+        options["mcse"] = {measure: _literal(value) for measure, value in options["mcse"]}
+    if "scheduler" in options:
+        options["executor"] = stack.enter_context(_client(options.pop("scheduler")))
+    if options.get("data") == "lung" and not Path("lung").is_file():
+        options["data"] = misspec.example("lung")
+    if "slab_sd" in options:
+        options["prior"] = misspec.EffectPrior.spike_slab(options.pop("xi", 0.5), options.pop("slab_sd"))
+    if "xi" in options:
+        raise InputError("--xi needs --slab-sd.")
+    return options
+
+
+def _compute(command: str, arguments: dict[str, Any], out: Path) -> Any:
+    if command == "run":
+        study = _study(arguments.pop("study"), arguments.pop("set", {}))
+        return study.run(out=out, **arguments)
+    if command == "stress":
+        return misspec.stress(out=out, **arguments)
+    return getattr(misspec, command)(**arguments)
+
+
+def execute(command: str, options: dict[str, Any]) -> int:
+    """Run a command, and give its exit status."""
+    out = options.pop("out", Path("results") / Path(options.get("study", command)).stem)
+    _check_out(out, Path(options.get("data", "")))
+    saving = {"draws": options.pop("draws")} if "draws" in options else {}
+    with ExitStack() as stack:
+        result = _compute(command, _as_arguments(options, stack), out)
+    if not getattr(result, "complete", True):
+        message = f"Interrupted. The finished batches are in {out}, and the same command resumes them."
+        print(message, file=sys.stderr)
+        return INTERRUPTED
+    result.save(out, **saving)
+    with suppress(BrokenPipeError):  # a reader such as `head` may have had enough
+        print(result)
+        print(f"\nWrote {out / 'report.html'}, with the tables and figures beside it.", flush=True)
+    return 0

@@ -1,0 +1,172 @@
+"""What the `survival` study says of its four claims. It reads results, and fits nothing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from misspec.analysis.report.document import Picture, Section, plot
+from misspec.analysis.tables import Table, number, with_error
+from misspec.inference.samplers import SAMPLERS
+from misspec.studies.result import Result
+
+_CLEAR = 3.0  # Monte Carlo SEs
+
+
+def _sampler_section(comparison: Result) -> tuple[Section, str]:
+    fits = comparison.estimates.assign(model=lambda e: e["method"].str.split(": ").str[0])
+    reference = fits.groupby(["model", "replicate"])[["mean", "sd"]].transform("first")
+    fits["gap"] = (fits["mean"] - reference["mean"]).abs() / reference["sd"]
+    seconds = comparison.timings.set_index("method").eval("seconds / fits")
+    groups = fits.groupby("method", sort=False)
+    table = (
+        groups[["ess", "acceptance", "autocorrelation"]]
+        .mean()
+        .assign(speed=lambda t: t["ess"] / seconds, gap=groups["gap"].max())
+    )
+    names = {
+        "ess": "ESS",
+        "speed": "ESS per second",
+        "acceptance": "acceptance",
+        "autocorrelation": "autocorrelation",
+        "gap": "largest gap (SDs)",
+    }
+    shown = (
+        table[list(names)]
+        .map(number)
+        .rename(columns=names)
+        .assign(fits=groups.size(), ok=groups["status"].agg(lambda s: (s == "ok").sum()))
+    )
+    walk, gibbs = (table.loc[f"weibull: {name}"] for name in ("metropolis-hastings", "gibbs"))
+    per_draw = [
+        row["ess"] / (4 * getattr(SAMPLERS[name], "draws", 1))
+        for row, name in ((walk, "metropolis-hastings"), (gibbs, "gibbs"))
+    ]
+    wins = int(per_draw[0] > per_draw[1]) + int(walk["speed"] > gibbs["speed"])
+    claim = (
+        "Claim 4, that Metropolis-Hastings mixes better than Gibbs on the Weibull, "
+        f"{('does not hold', 'holds in part', 'holds')[wins]}: it gives "
+        f"{per_draw[0]:.2f} effective draws per draw against {per_draw[1]:.2f}, and {walk['speed']:,.0f} per "
+        f"second against {gibbs['speed']:,.0f}."
+    )
+    caption = (
+        "Means over fits, for each fit's worst parameter. The gap is between a sampler's posterior mean of "
+        "the rate and the default's."
+    )
+    picture = Picture("mixing", "Range, quartiles and median over fits.", plot("mixing", comparison))
+    return Section("Samplers", tables=[Table(shown.reset_index(), caption)], pictures=[picture]), claim
+
+
+def _claims(result: Result) -> Iterator[str]:
+    table = result.performance()
+    table = table[table["method"] == "exponential"].assign(
+        wrong=lambda t: (t["law"] != "weibull") | (t["shape"] != 1)
+    )
+    bias = table[(table["measure"] == "relative_bias") & (table["estimand"] == "median")]
+    wrong = bias[bias["wrong"]]
+    if wrong.empty:
+        return
+    clear = int((wrong["value"].abs() > _CLEAR * wrong["mcse"]).sum())
+    worst = wrong.loc[wrong["value"].abs().idxmax()]
+    yield (
+        f"Claim 1, that a wrong likelihood biases the estimates, {_verdict(clear, len(wrong))}: the "
+        "exponential model's median is clearly biased in "
+        f"{clear} of {len(wrong)} scenarios where it is wrong, by up to {worst['value']:+.0%} "
+        f"({result.describe_scenario(worst)})."
+    )
+    steps = []
+    for _, rows in bias[bias["law"] == "weibull"].groupby(["n", "censoring"]):
+        for side in (
+            rows[rows["shape"] <= 1].sort_values("shape", ascending=False),
+            rows[rows["shape"] >= 1].sort_values("shape"),
+        ):
+            steps += list(np.diff(side["value"].abs()) > 0)
+    yield (
+        "Claim 2, that the bias grows with the departure from the model, "
+        f"{_verdict(sum(steps), len(steps))}: the median's bias grows in "
+        f"{sum(steps)} of {len(steps)} steps of the shape away from 1."
+    )
+    coverage = table[(table["measure"] == "coverage") & table["wrong"]]
+    means = coverage.groupby(coverage["estimand"].map(lambda text: result.elements[text].name))[
+        "value"
+    ].mean()
+    worse = int((means["survival"] < means[["rate", "median", "rmst"]]).sum())
+    yield (
+        f"Claim 3, that curves suffer more than parameters, {_verdict(worse, 3)}: where the exponential "
+        "model is wrong, its bands cover S(t) "
+        f"{means['survival']:.0%} of the time, against {means['rate']:.0%} for the rate that it converges "
+        f"to, {means['rmst']:.0%} for the RMST and "
+        f"{means['median']:.0%} for the median."
+    )
+
+
+def _verdict(agreeing: int, total: int) -> str:
+    if not total:
+        return "cannot be tested"
+    if agreeing >= 0.9 * total:
+        return "holds"
+    return "holds in part" if agreeing >= total / 3 else "does not hold"
+
+
+@dataclass
+class Commentary:
+    follow_up: float
+    horizon: float
+    samplers: Result | None = None
+    """The comparison of samplers, which the study's run puts here."""
+
+    def _pictures(self, result: Result, largest: int) -> list[Picture]:
+        chosen = {"n": largest, "censoring": result.scenarios["censoring"].iloc[-1]}
+        where = f"n = {largest}, censoring: {chosen['censoring']}"
+        return [
+            Picture(
+                "against-shape",
+                "The median's bias and coverage as the Weibull shape leaves 1.",
+                plot("against", result, "shape", estimand="median", law="weibull"),
+            ),
+            Picture(
+                "curves",
+                f"Mean curves and bands against the truth ({where}). Follow-up ends at {self.follow_up}.",
+                plot("curves", result, **chosen),
+            ),
+            Picture(
+                "posteriors",
+                f"The posterior of the median under each likelihood, for one data set of each law ({where}).",
+                plot("posteriors", result, "median", **chosen),
+            ),
+            Picture(
+                "coverage-rmst",
+                f"Coverage of the RMST to {self.horizon:g} in every scenario.",
+                plot("lollipop", result, "coverage", "rmst"),
+            ),
+            Picture(
+                "zip", "Intervals for the median in the first scenario.", plot("zip_plot", result, "median")
+            ),
+        ]
+
+    def _curve_errors(self, result: Result) -> Table:
+        inside = result.curve_mse("survival", 0, self.follow_up)
+        beyond = result.curve_mse("survival", self.follow_up)
+        frame = inside[[*result.scenario_names, "method", "replicates"]].copy()
+        for title, errors in {"MSE inside follow-up": inside, "MSE beyond it": beyond}.items():
+            frame[title] = list(map(with_error, errors["value"], errors["mcse"]))
+        return Table(
+            frame, f"Mean squared error of the survival curve, up to time {self.follow_up} and after it."
+        )
+
+    def __call__(self, result: Result) -> list[Section]:
+        largest = result.scenarios["n"].max()
+        rows = result.select(
+            result.performance(["relative_bias", "rmse", "coverage"]), estimand="median", n=largest
+        )
+        medians = result.tabulate(rows, f"The median with n = {largest}. Monte Carlo SEs are in brackets.")
+        claims = list(_claims(result))
+        details = [Section("Curves", tables=[self._curve_errors(result)])]
+        if self.samplers is not None and self.samplers.complete:
+            section, claim = _sampler_section(self.samplers)
+            claims.append(claim)
+            details.append(section)
+        else:
+            claims.append("Claim 4, on the samplers, was not tested: their comparison was interrupted.")
+        pictures = self._pictures(result, largest)
+        return [Section("The four claims", claims, tables=[medians], pictures=pictures), *details]

@@ -1,0 +1,133 @@
+"""The words, tables and figures for a stress test."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from misspec.analysis.report.document import Picture, Section, plot
+from misspec.analysis.tables import Table, label, number
+from misspec.errors import listing
+from misspec.studies.result import Result
+from misspec.workflows.survival.rivals import Rival
+from misspec.workflows.survival.survival_fit import SurvivalFit
+
+_POOR_COVERAGE = 0.1  # below the nominal level
+_MOST_CONTRASTS = 4
+
+
+def _labels(result: Result, quantity: str, horizon: float) -> list[str]:
+    """A quantity's estimands at one horizon: one for each profile or contrast."""
+    return [
+        text
+        for text, element in result.elements.items()
+        if element.name == quantity and element.coords[-1] == label(horizon)
+    ]
+
+
+def _rmst_at(result: Result, table: pd.DataFrame, horizon: float) -> pd.DataFrame:
+    return table[table["estimand"].isin(_labels(result, "rmst", horizon))]
+
+
+def _grid(table: pd.DataFrame, caption: str) -> Table:
+    """Truth by model, each cell for the arm with the worst coverage."""
+    wide = table.pivot(index=["rival", "method", "estimand"], columns="measure", values="value").reset_index()
+    worst = wide.sort_values("coverage", kind="stable").drop_duplicates(["rival", "method"])
+    cells = [
+        f"{bias:+z.1%} / {coverage:.0%}" if np.isfinite(coverage) else ""
+        for bias, coverage in zip(worst["relative_bias"], worst["coverage"], strict=True)
+    ]
+    grid = (
+        worst.assign(cell=cells)
+        .pivot(index="rival", columns="method", values="cell")
+        .reindex(index=table["rival"].unique(), columns=table["method"].unique())
+    )
+    errors = table.groupby("measure")["mcse"].max()
+    counts = " to ".join(
+        f"{n:,}" for n in dict.fromkeys([table["replicates"].min(), table["replicates"].max()])
+    )
+    arms = ", in the arm with the worst coverage" if table["estimand"].nunique() > 1 else ""
+    caption = (
+        f"{caption}: relative bias / coverage{arms}. {counts} trials a cell; Monte Carlo SEs up to "
+        f"{errors['relative_bias']:.1%} / {errors['coverage']:.1%}."
+    )
+    return Table(grid.rename_axis(index="truth", columns=None).reset_index(), caption)
+
+
+def _verdict(finding: int, total: int) -> str:
+    if finding == total:
+        return "survives: every one of them finds it"
+    return (
+        f"does not survive: only {finding} of {total} find it" if finding else "is not found by any of them"
+    )
+
+
+def _differences(real: SurvivalFit, families: Sequence[str], horizon: float) -> Iterator[str]:
+    """Whether each plausible family finds each difference between profiles in the real data."""
+    draws = [real.quantity(family, "rmst", horizon) for family in families]
+    shares = [(1 - real.level) / 2, 0.5, (1 + real.level) / 2]
+    for place, profile in enumerate(real.profiles[1 : 1 + _MOST_CONTRASTS], 1):
+        lower, median, upper = np.transpose([np.quantile(d[:, place] - d[:, 0], shares) for d in draws])
+        finding = int(max((lower > 0).sum(), (upper < 0).sum()))
+        yield (
+            f"a difference in RMST for {profile} vs {real.profiles[0]} {_verdict(finding, len(families))} "
+            f"(they put it at {number(median.min())} to {number(median.max())})."
+        )
+
+
+def _safe_models(rows: pd.DataFrame, floor: float) -> str:
+    coverage = rows[rows["measure"] == "coverage"].groupby("method", sort=False)["value"].min()
+    safe = coverage.index[coverage >= floor]
+    if len(safe):
+        return f"the RMST's interval covers at least {floor:.0%} under all those truths with {listing(safe)}."
+    return f"no model's interval for the RMST covers {floor:.0%} under all those truths."
+
+
+def _least_bad(rows: pd.DataFrame, horizon: float) -> Iterator[str]:
+    worst = rows[rows["measure"] == "rmse"].groupby("method")["value"].max().sort_values()
+    coverage = rows[rows["measure"] == "coverage"].groupby("method")["value"].min()
+    if len(worst):
+        runner_up = f" Next is {worst.index[1]}, with {number(worst.iloc[1])}." if len(worst) > 1 else ""
+        yield (
+            f"The least bad worst case is {worst.index[0]}: at {horizon:g}, its RMSE is at most "
+            f"{number(worst.iloc[0])} and its coverage at least {coverage[worst.index[0]]:.0%}.{runner_up}"
+        )
+
+
+def _conclusions(
+    real: SurvivalFit, rivals: Sequence[Rival], horizons: Sequence[float], result: Result, table: pd.DataFrame
+) -> Iterator[str]:
+    plausible = [rival for rival in rivals if not rival.rejected]
+    families = [rival.family for rival in plausible]
+    rejected = [rival.family for rival in rivals if rival.rejected]
+    rejections = f", and reject {listing(rejected)}" if rejected else ""
+    yield f"The data leave {listing(families)} as possible truths{rejections}."
+    table = table[table["rival"].isin([rival.label for rival in plausible])].dropna(subset="value")
+    for horizon in horizons:
+        where = f"To {horizon:g}, {'inside' if horizon <= real.follow_up else 'beyond'} follow-up"
+        for difference in _differences(real, families, horizon):
+            yield f"{where}, {difference}"
+        yield f"{where}, {_safe_models(_rmst_at(result, table, horizon), real.level - _POOR_COVERAGE)}"
+    yield from _least_bad(_rmst_at(result, table, horizons[-1]), horizons[-1])
+
+
+def commentary(
+    real: SurvivalFit, rivals: Sequence[Rival], horizons: Sequence[float], result: Result
+) -> list[Section]:
+    table = result.performance(["relative_bias", "coverage", "rmse"])
+    tables = [_grid(_rmst_at(result, table, horizon), f"RMST to {horizon:g}") for horizon in horizons]
+    pictures = [
+        Picture(
+            f"heat-map-{name}",
+            f"Bias and coverage of {name}, by truth and model.",
+            plot("heat_map", result, name),
+        )
+        for quantity in ("rmst", "rmst_difference")
+        for horizon in horizons
+        for name in _labels(result, quantity, horizon)[:1]
+    ]
+    pictures.append(
+        Picture("survival", "The rival truths, as fitted to the real data.", plot("survival", real))
+    )
+    findings = list(_conclusions(real, rivals, horizons, result, table))
+    return [Section("Stress test", findings, real.data.understood, tables=tables, pictures=pictures)]
