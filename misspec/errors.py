@@ -1,6 +1,11 @@
 """The errors that misspec raises on purpose, and the wording that they share."""
 
-from collections.abc import Iterable
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterable
+from numbers import Integral, Real
+from typing import Any
 
 
 class MisspecError(Exception):
@@ -30,14 +35,68 @@ def counted(count: int, noun: str) -> str:
 def check_choice(what: str, value: object, choices: Iterable[object]) -> None:
     """Refuse a value that is not one of the choices, naming them."""
     options = list(choices)
-    if value not in options:
+    if getattr(value, "ndim", 0) or value not in options:  # an array cannot be looked for in a list
         raise InputError(f"Unknown {what} {value!r}. Choose from: {listing(options, 40)}.")
+
+
+def _is_number(value: object) -> bool:
+    if getattr(value, "shape", None) == ():
+        value = value.item()  # type: ignore[attr-defined]
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def check_probability(what: str, value: float) -> None:
     """Refuse a value that is not strictly between 0 and 1."""
+    if not _is_number(value):
+        raise InputError(f"{what} must be a number strictly between 0 and 1, not {value!r}.")
     if not 0 < value < 1:
         raise InputError(f"{what} must lie strictly between 0 and 1, not {value}.")
+
+
+def check_count(what: str, value: Any, least: int, most: int) -> None:
+    """Refuse a value that is not a whole number in a range."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
+        raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
+
+
+def check_number(what: str, value: Any, least: float = -math.inf, most: float = math.inf) -> None:
+    """Refuse a value that is not one number in a closed range."""
+    if not (_is_number(value) and least <= value <= most):
+        limits = "" if (least, most) == (-math.inf, math.inf) else f" from {least:g} to {most:g}"
+        raise InputError(f"{what} must be a number{limits}, not {value!r}.")
+
+
+def check_positive(what: str, value: Any) -> None:
+    """Refuse a value that is not one finite number above 0."""
+    if not (_is_number(value) and 0 < value < math.inf):
+        raise InputError(f"{what} must be above 0, and a finite number, not {value!r}.")
+
+
+def check_kind(what: str, value: object, kind: Any, wanted: str) -> None:
+    """Refuse a value of the wrong type. `wanted` describes the right one."""
+    if not isinstance(value, kind):
+        shown = repr(value)
+        got = shown if len(shown) <= 40 and "\n" not in shown else f"a {type(value).__name__}"
+        raise InputError(f"{what} must be {wanted}, not {got}.")
+
+
+def as_list(value: Any) -> list[Any]:
+    """The items of a collection. One string, or any other single value, stands for a list of itself."""
+    several = isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "ndim", 1)
+    return list(value) if several else [value]
+
+
+def known_options[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    """Refuse a keyword that a function lacks by naming those that it has."""
+    names = [name for name in inspect.signature(function).parameters if name != "self"]
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        for name in kwargs:
+            check_choice("option", name, names)
+        return function(*args, **kwargs)
+
+    return checked
 
 
 def describe(error: BaseException) -> str:

@@ -93,7 +93,7 @@ def test_subgroups_have_their_own_denominators_and_counts():
     )
     assert found[["subgroup", "value", "replicates", "unreliable"]].values.tolist() == [
         ["null", 2, 2, 0],
-        ["real", 6, 1, 1],
+        ["real", 50.5, 2, 1],
     ]
     with pytest.raises(InputError, match="columns are"):
         performance(estimates, subgroup="trth == 0")

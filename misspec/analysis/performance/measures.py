@@ -14,7 +14,7 @@ from misspec.analysis.posterior.sets import Sets
 
 @dataclass
 class Replicates:
-    """One method's usable answers for one estimand in one scenario."""
+    """One method's answers for one estimand in one scenario: those that have what a measure needs."""
 
     estimate: np.ndarray
     truth: np.ndarray
@@ -39,10 +39,23 @@ class Score:
     value: float
     influence: np.ndarray
     formula_mcse: float | None = None
+    is_share: bool = False
 
     @property
     def mcse(self) -> float:
         return standard_error(self.influence) if self.formula_mcse is None else self.formula_mcse
+
+    def reach(self, missing: int) -> tuple[float, float]:
+        """The least and the most that the value could be, if some missing replicates were as extreme as any.
+
+        That is exact for a share. For other measures, it takes them to lie within the range that was seen.
+        """
+        if not (missing and len(self.influence)):
+            return self.value, self.value
+        extremes = (0.0, 1.0) if self.is_share else (self.influence.min(), self.influence.max())
+        weight = missing / (missing + len(self.influence))
+        least, most = self.value + weight * (np.array(extremes) - self.influence.mean())
+        return least, most
 
 
 def standard_error(values: np.ndarray) -> float:
@@ -64,11 +77,11 @@ def proportion(flags: np.ndarray) -> Score:
     count = len(flags)
     # The usual formula gives 0 for 100 out of 100. There, use the reach of Wilson's one-sigma interval.
     mcse = 1 / (count + 1) if share in (0, 1) else np.sqrt(share * (1 - share) / count)
-    return Score(share, flags.astype(float), float(mcse))
+    return Score(share, flags.astype(float), float(mcse), is_share=True)
 
 
 def _covers(runs: Replicates, target: np.ndarray) -> Score:
-    return proportion(np.where(np.isnan(target), np.nan, runs.sets.contain(target)))
+    return proportion(runs.sets.contain(target))
 
 
 def empirical_se(runs: Replicates) -> Score:
@@ -111,3 +124,23 @@ MEASURES: dict[str, Callable[[Replicates], Score]] = {
     "rejection_rate": lambda runs: proportion(runs.rejects),
     "decision_rate": lambda runs: proportion(runs.decision),
 }
+
+# What a replicate must have to count in a measure. A "centre" is its truth, unless no replicate has one.
+_ERROR = ("estimate", "truth")
+_NEEDS = {
+    "empirical_se": ("estimate", "centre"),
+    "relative_precision": ("estimate", "centre"),
+    "model_se": ("sd",),
+    "se_error": ("estimate", "centre", "sd"),
+    "coverage": ("limits", "truth"),
+    "bias_removed_coverage": ("estimate", "centre", "limits"),
+    "width": ("limits",),
+    "rejection_rate": ("rejects",),
+    "decision_rate": ("decision",),
+}
+OF_TRIALS = ("rejection_rate", "decision_rate")
+"""Shares of all trials: one whose fit failed rejects nothing and decides nothing, and still counts."""
+
+
+def needs(measure: str) -> tuple[str, ...]:
+    return _NEEDS.get(measure, _ERROR)

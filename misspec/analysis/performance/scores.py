@@ -10,11 +10,27 @@ import pandas as pd
 
 from misspec.analysis.performance.curves import curve_mse
 from misspec.analysis.performance.estimand import Estimand
-from misspec.analysis.performance.table import LEFT_OUT, Condition, performance
-from misspec.analysis.tables import Table, label, with_error
-from misspec.errors import InputError, check_choice, listing
+from misspec.analysis.performance.rows import LEFT_OUT, STATUSES
+from misspec.analysis.performance.table import (
+    NO_OK_FIT,
+    OK_FITS_DIFFER,
+    REACH_COLUMNS,
+    Condition,
+    performance,
+    performance_with_reach,
+)
+from misspec.analysis.tables import Table, label, number, with_error
+from misspec.errors import InputError, as_list, check_choice, known_options, listing
 
 _HEADLINE = ("bias", "rmse", "coverage", "width", "decision_rate")
+
+
+def cell_text(row: Mapping[str, Any]) -> str:
+    """A row of `performance` as a table shows it, with the ok fits' own value where that differs."""
+    text = with_error(row["value"], row["mcse"])
+    if row["caveat"] == OK_FITS_DIFFER:
+        return f"{text}; ok fits alone {number(row['ok_value'])}"
+    return f"{text}; {NO_OK_FIT}" if text and row["caveat"] == NO_OK_FIT else text
 
 
 @dataclass(repr=False, eq=False)
@@ -79,6 +95,8 @@ class Scores:
             check_choice(
                 "column", name, [c for c in (*self.scenario_names, "method", "estimand") if c in table]
             )
+            if np.ndim(value):
+                raise InputError(f"Choose one value of {name}, among {listing(table[name].unique())}.")
             chosen = table[name].isna() if pd.isna(value) else table[name] == value
             if not chosen.any():
                 raise InputError(
@@ -92,9 +110,11 @@ class Scores:
         return self.estimates
 
     @cached_property
-    def _default_performance(self) -> pd.DataFrame:
-        return performance(self.estimates, self.scenario_names)
+    def evidence(self) -> pd.DataFrame:
+        """The default `performance`, with how far the failed fits could move each value."""
+        return performance_with_reach(self.estimates, self.scenario_names, outputs=self.outputs)
 
+    @known_options
     def performance(
         self,
         measures: str | Sequence[str] | None = None,
@@ -103,18 +123,22 @@ class Scores:
         against: str | None = None,
         subgroup: Condition | Mapping[str, Condition] | None = None,
         comparator: str | None = None,
-        include_unreliable: bool = False,
+        include_unreliable: bool = True,
     ) -> pd.DataFrame:
-        """Each measure with its Monte Carlo SE, its denominator, and the counts of fits left out.
+        """Each measure with its Monte Carlo SE, its denominator, and the counts of fits that were not ok.
+
+        Every fit that has numbers is scored, unless `include_unreliable` is false. `caveat` says where the
+        ok fits alone give another value, which is `ok_value`.
 
         By default the posterior mean is scored against the truth. `point` may be "median" or "mode", and
         `against` may be "pseudo-truth". `subgroup` is a condition such as "truth == 0", or several by name.
         With a `comparator`, values are paired differences from that method.
         """
-        if not (point or against or subgroup or comparator or include_unreliable):
-            wanted = np.ravel(measures or self._default_performance["measure"].unique())
-            table = self._default_performance
-            if set(wanted) <= set(table["measure"]):
+        if not (point or against or subgroup or comparator) and include_unreliable is True:
+            table = self.evidence.drop(columns=list(REACH_COLUMNS))
+            present = list(table["measure"].unique())
+            wanted = ([] if measures is None else as_list(measures)) or present
+            if all(name in present for name in wanted):
                 return table[table["measure"].isin(wanted)].reset_index(drop=True)
         table = performance(
             self._against(against or "truth"),
@@ -124,15 +148,17 @@ class Scores:
             subgroup=subgroup,
             comparator=comparator,
             include_unreliable=include_unreliable,
+            outputs=self.outputs,
         )
         if against:
             table.insert(table.columns.get_loc("measure"), "against", against)
         return table
 
+    @known_options
     def curve_mse(
         self, estimand: str = "survival", after: float = -np.inf, until: float = np.inf
     ) -> pd.DataFrame:
-        """The mean squared error of a curve, over its times in (after, until]."""
+        """The mean squared error of a curve, or of each arm's, over its times in (after, until]."""
         return curve_mse(self.estimates, self.scenario_names, self.elements, estimand, after, until)
 
     @cached_property
@@ -154,38 +180,56 @@ class Scores:
             if c in self.estimates
         ]
         table = self.estimates[keys + kept]
-        worst_first = np.argsort((table["status"] == "ok").to_numpy(), kind="stable")
+        worst_first = np.argsort(-pd.Index(STATUSES).get_indexer(table["status"]), kind="stable")
         return table.iloc[worst_first].drop_duplicates(keys).sort_index()
 
     def status_counts(self) -> pd.DataFrame:
         """For each method, how many fits were ok, escalated to NUTS, unreliable, failed and dropped."""
         fits = self.fits
-        flags = {status: fits["status"] == status for status in ("ok", *LEFT_OUT)}
+        flags = {status: fits["status"] == status for status in STATUSES}
         flags["escalated"] = fits["escalated"].fillna("") != "" if "escalated" in fits else False
         counts = pd.DataFrame({"fits": True, **flags}).groupby(fits["method"], sort=False).sum()
         return counts.reset_index()
 
     def table(
-        self, measures: Sequence[str] | None = None, estimands: Sequence[str] | None = None, **options: Any
+        self,
+        measures: str | Sequence[str] | None = None,
+        estimands: str | Sequence[str] | None = None,
+        **options: Any,
     ) -> Table:
         """Measures side by side, each rounded to its Monte Carlo SE. `options` are those of `performance`."""
         long = self.performance(measures, **options)
         if measures is None:
-            long = long[long["measure"].isin(_HEADLINE)]
-        for name in estimands or ():
+            long = long[long["measure"].isin([*_HEADLINE, *self.outputs])]
+        chosen = [] if estimands is None else as_list(estimands)
+        for name in chosen:
             check_choice("estimand", name, self.estimands)
-        return self.tabulate(long[long["estimand"].isin(estimands)] if estimands else long)
+        return self.tabulate(long[long["estimand"].isin(chosen)] if chosen else long)
 
     def tabulate(self, long: pd.DataFrame, caption: str = "Monte Carlo SEs are in brackets.") -> Table:
         """Rows of `performance` as a table with a column for each measure."""
         extras = [c for c in ("point", "against", "subgroup", "comparator") if c in long]
         keys = [*self.varying, "estimand", "method", *extras]
         counts = ["replicates", *(name for name in LEFT_OUT if long[name].any())]
+        long = long.reset_index(drop=True)
         rows: dict[tuple, dict[str, Any]] = {}
-        for record in long.to_dict("records"):
+        # A row's count is that of its first measure with a value. A cell that has another states its own.
+        first_used = (
+            long["replicates"]
+            .where(long["replicates"] > 0)
+            .groupby([long[key] for key in keys], dropna=False)
+            .transform("first")
+        )
+        for record, count in zip(long.to_dict("records"), first_used.fillna(0).astype(int), strict=True):
             labels = {key: label(record[key]) for key in keys}
-            row = rows.setdefault(tuple(labels.values()), labels | {name: record[name] for name in counts})
-            row[record["measure"]] = with_error(record["value"], record["mcse"])
+            row = rows.setdefault(
+                tuple(labels.values()),
+                labels | {name: record[name] for name in counts} | {"replicates": count},
+            )
+            text = cell_text(record)
+            if text and record["replicates"] != row["replicates"]:
+                text += f"; n = {record['replicates']:,}"
+            row[record["measure"]] = text
         wide = pd.DataFrame(rows.values(), columns=[*keys, *long["measure"].unique(), *counts]).fillna("")
         # Methods are what a reader compares, so they go on neighbouring lines.
         blocks = wide.groupby([*self.varying, "estimand"], sort=False).ngroup()

@@ -8,29 +8,23 @@ import pandas as pd
 
 from misspec.analysis.performance.measures import (
     MEASURES,
-    Replicates,
+    OF_TRIALS,
     Score,
     average,
     proportion,
-    relative_precision,
 )
-from misspec.analysis.posterior.sets import Sets
-from misspec.errors import InputError, check_choice, listing
+from misspec.analysis.performance.rows import LEFT_OUT, ScoredRows, has_numbers, sets_of
+from misspec.errors import InputError, as_list, check_choice, check_kind, known_options, listing
 
 type Condition = str | Callable[[pd.DataFrame], Any]
 
-LEFT_OUT = ("unreliable", "failed", "dropped")
+__all__ = ["LEFT_OUT", "RESULT_COLUMNS", "performance", "sets_of"]
+
 POINT_ESTIMATES = ("mean", "median", "mode")
-
-
-def sets_of(estimates: pd.DataFrame) -> Sets:
-    """The credible set in each row of a table of estimates."""
-    lower, upper = estimates["lower"].to_numpy(float), estimates["upper"].to_numpy(float)
-    return (
-        Sets.from_text(lower, upper, estimates["gaps"])
-        if "gaps" in estimates
-        else Sets.intervals(lower, upper)
-    )
+RESULT_COLUMNS = ("measure", "value", "mcse", "replicates", *LEFT_OUT, "ok_value", "caveat")
+REACH_COLUMNS = ("least_value", "most_value")
+NO_OK_FIT = "no fit is ok"
+OK_FITS_DIFFER = "the ok fits alone differ"
 
 
 def _groups(table: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
@@ -46,9 +40,13 @@ def _subgroups(
     estimates: pd.DataFrame, subgroup: Condition | Mapping[str, Condition]
 ) -> dict[str, np.ndarray]:
     if not isinstance(subgroup, Mapping):
-        subgroup = {subgroup if isinstance(subgroup, str) else subgroup.__name__: subgroup}
+        check_kind("The subgroup", subgroup, (str, Callable), "a condition, or a dict of them by name")
+        subgroup = {
+            subgroup if isinstance(subgroup, str) else getattr(subgroup, "__name__", "subgroup"): subgroup
+        }
     masks = {}
     for name, condition in subgroup.items():
+        check_kind(f"Subgroup {name!r}", condition, (str, Callable), "a condition, such as 'truth == 0'")
         try:
             chosen = pd.Series(
                 estimates.eval(condition) if isinstance(condition, str) else condition(estimates)
@@ -57,117 +55,151 @@ def _subgroups(
             raise InputError(
                 f"Subgroup {name!r}: {error}. The columns are {listing(estimates, 60)}."
             ) from None
-        if not pd.api.types.is_bool_dtype(chosen):
+        if not (pd.api.types.is_bool_dtype(chosen) and len(chosen) == len(estimates)):
             raise InputError(f"Subgroup {name!r} must be a condition, such as 'truth == 0'.")
         masks[name] = chosen.to_numpy(bool, na_value=False)
     return masks
 
 
-class _Scorer:
-    """The columns of a table of estimates, as arrays from which any group's replicates can be cut."""
-
-    def __init__(self, estimates: pd.DataFrame, point: str, include_unreliable: bool) -> None:
-        def column(name: str) -> np.ndarray:
-            if name not in estimates:
-                return np.full(len(estimates), np.nan)
-            return estimates[name].to_numpy(float, na_value=np.nan)
-
-        self._sets = sets_of(estimates)
-        rejects = column("rejects") if "rejects" in estimates else 1.0 - self._sets.contain(0.0)
-        self._columns = column(point), column("truth"), column("sd"), rejects, column("decision")
-        status = estimates.get("status", pd.Series("ok", index=estimates.index))
-        self._left_out = {name: (status == name).to_numpy() for name in LEFT_OUT}
-        usable = (status == "ok").to_numpy() | (include_unreliable & self._left_out["unreliable"])
-        self.usable = usable & ~np.isnan(self._columns[0])
-
-    def replicates(self, rows: np.ndarray) -> Replicates:
-        estimate, truth, sd, rejects, decision = (column[rows] for column in self._columns)
-        return Replicates(estimate, truth, sd, self._sets.take(rows), rejects, decision)
-
-    def counts(self, rows: np.ndarray) -> dict[str, int]:
-        return {name: int(flags[rows].sum()) for name, flags in self._left_out.items()}
-
-    def has_decision(self, rows: np.ndarray) -> bool:
-        return not np.isnan(self._columns[-1][rows]).all()
+def _caveat(score: Score, ok_value: float, ok_count: int) -> str:
+    if not ok_count:
+        return NO_OK_FIT
+    rounding = 1e-12 * abs(score.value)
+    return OK_FITS_DIFFER if abs(ok_value - score.value) > score.mcse + rounding else ""
 
 
-def _difference(ours: Score, theirs: Score) -> Score:
-    return Score(ours.value - theirs.value, ours.influence - theirs.influence)
+def _cell(scored: ScoredRows, measure: str, rows: np.ndarray, others: np.ndarray | None) -> dict[str, Any]:
+    """One measure of one method, or its difference from the comparator whose rows are `others`."""
+    used = scored.counting(measure, rows)
+    failed = scored.replicate[rows[scored.status["failed"][rows]]]
+    partners = None
+    if others is not None:
+        partners = scored.counting(measure, others)
+        _, here, there = np.intersect1d(
+            scored.replicate[used], scored.replicate[partners], return_indices=True
+        )
+        used, partners = used[here], partners[there]
+        failed = np.union1d(failed, scored.replicate[others[scored.status["failed"][others]]])
+    score = scored.score(measure, used, partners)
 
-
-def _scores(names: Sequence[str], runs: Replicates, comparator: Replicates | None) -> dict[str, Score]:
-    if not len(runs.estimate):
-        return dict.fromkeys(names, Score(np.nan, np.empty(0)))
-    if comparator is None:
-        return {name: MEASURES[name](runs) for name in names}
+    sides = [used] if partners is None else [used, partners]
+    sound = ~np.any([scored.status["unreliable"][side] for side in sides], axis=0)
+    ok_count = np.all([scored.status["ok"][side] for side in sides], axis=0).sum()
+    ok_value = score.value if sound.all() else scored.score(measure, *(side[sound] for side in sides)).value
+    # An empty subgroup, or a cell with no truth to score against, is no fault of the fits.
+    has_nothing_to_score = not len(used) and (not len(rows) or scored.status["ok"][rows].any())
+    least, most = score.reach(0 if measure in OF_TRIALS else len(failed))
     return {
-        name: _difference(MEASURES[name](runs), MEASURES[name](comparator))
-        if name in MEASURES
-        else relative_precision(runs, comparator)
-        for name in names
+        "measure": measure,
+        "value": score.value,
+        "mcse": score.mcse,
+        "replicates": len(used),
+        "ok_value": ok_value if ok_count else np.nan,
+        "caveat": "" if has_nothing_to_score else _caveat(score, ok_value, ok_count),
+        "least_value": least,
+        "most_value": most,
     }
 
 
+def _check_table(estimates: pd.DataFrame, scenario_names: Sequence[str], outputs: Sequence[str]) -> None:
+    check_kind("The estimates", estimates, pd.DataFrame, "a DataFrame")
+    for name in ("replicate", "method", "estimand", *scenario_names, *outputs):
+        if not isinstance(name, str) or name not in estimates:
+            raise InputError(f"The estimates have no column {name!r}. They have {listing(estimates, 60)}.")
+    if taken := [name for name in outputs if name in (*MEASURES, "relative_precision")]:
+        raise InputError(f"An output cannot be named {taken[0]!r}, which is a measure. Rename it.")
+    if taken := [name for name in scenario_names if name in (*RESULT_COLUMNS, *REACH_COLUMNS)]:
+        raise InputError(f"A scenario cannot be named {taken[0]!r}, which is a column of the results.")
+
+
 @np.errstate(all="ignore")
-def performance(
+def performance_with_reach(
     estimates: pd.DataFrame,
-    scenario_names: Sequence[str] = (),
+    scenario_names: Sequence[str],
     measures: str | Sequence[str] | None = None,
     *,
     point: str | None = None,
     subgroup: Condition | Mapping[str, Condition] | None = None,
     comparator: str | None = None,
-    include_unreliable: bool = False,
+    include_unreliable: bool = True,
+    outputs: Sequence[str] = (),
+) -> pd.DataFrame:
+    """`performance`, with the least and the most that each value could be if the failed fits had answered."""
+    _check_table(estimates, scenario_names, outputs)
+    available = [*MEASURES, *outputs] if comparator is None else [*MEASURES, *outputs, "relative_precision"]
+    wanted = ([] if measures is None else as_list(measures)) or available
+    for name in wanted:
+        check_choice("measure", name, available)
+    if point is not None:
+        check_choice("point estimate", point, [name for name in POINT_ESTIMATES if name in estimates])
+    if comparator is not None:
+        check_choice("comparator", comparator, estimates["method"].unique())
+    check_choice("value of include_unreliable", include_unreliable, (True, False))
+
+    scored = ScoredRows(estimates, point or "mean", outputs)
+    everything = np.ones(len(estimates), bool)
+    admitted = everything if include_unreliable else ~scored.status["unreliable"]
+    masks: Mapping[Any, np.ndarray] = _subgroups(estimates, subgroup) if subgroup else {None: everything}
+    applying = {
+        tuple(labels.values()): [name for name in dict.fromkeys(wanted) if scored.applies(name, rows)]
+        for labels, rows in _groups(estimates, ["method", "estimand"])
+    }
+    keys = [*scenario_names, "method", "estimand"]
+    groups = list(_groups(estimates, keys))
+    rows_of = {repr(labels): rows for labels, rows in groups}
+    records = []
+    for labels, group in groups:
+        names = applying[labels["method"], labels["estimand"]]
+        others = None
+        if comparator is not None:
+            others = rows_of.get(repr(labels | {"method": comparator}))
+            if others is None or others is group:
+                continue
+            others = others[admitted[others]]
+            names = [name for name in names if name in applying[comparator, labels["estimand"]]]
+        for subgroup_name, mask in masks.items():
+            rows = group[mask[group]]
+            shared = labels | {"point": point, "subgroup": subgroup_name, "comparator": comparator}
+            shared |= {status: int(scored.status[status][rows].sum()) for status in LEFT_OUT}
+            records += [shared | _cell(scored, name, rows[admitted[rows]], others) for name in names]
+    choices = {"point": point, "subgroup": subgroup, "comparator": comparator}
+    added = [name for name, given in choices.items() if given]
+    return pd.DataFrame(records, columns=[*keys, *added, *RESULT_COLUMNS, *REACH_COLUMNS])
+
+
+@known_options
+def performance(
+    estimates: pd.DataFrame,
+    scenario_names: str | Sequence[str] = (),
+    measures: str | Sequence[str] | None = None,
+    *,
+    point: str | None = None,
+    subgroup: Condition | Mapping[str, Condition] | None = None,
+    comparator: str | None = None,
+    include_unreliable: bool = True,
+    outputs: str | Sequence[str] = (),
 ) -> pd.DataFrame:
     """Score any table with the columns `replicate, method, estimand, truth, mean, sd, lower, upper`.
+
+    Each measure uses the rows that have what it needs, and a method has no row for a measure that does not
+    apply to it. `ok_value` is the value without the unreliable fits. `caveat` says where that differs by more
+    than the Monte Carlo SE, or no fit is ok. `outputs` name further columns, whose means become measures.
 
     `point` scores the median or the mode in place of the mean. `subgroup` is a condition such as
     "truth == 0", or several by name. With a `comparator`, each value is the method's less the comparator's,
     on the data sets that both could fit. Each of the three adds a column that says so.
     """
-    available = [*MEASURES, "relative_precision"] if comparator else list(MEASURES)
-    wanted = [measures] if isinstance(measures, str) else list(measures or available)
-    for name in wanted:
-        check_choice("measure", name, available)
-    check_choice("point estimate", point or "mean", [name for name in POINT_ESTIMATES if name in estimates])
-    if comparator is not None:
-        check_choice("comparator", comparator, estimates["method"].unique())
-    scorer = _Scorer(estimates, point or "mean", include_unreliable)
-    masks: Mapping[Any, np.ndarray] = (
-        _subgroups(estimates, subgroup) if subgroup else {None: scorer.usable | True}
+    table = performance_with_reach(
+        estimates,
+        as_list(scenario_names),
+        measures,
+        point=point,
+        subgroup=subgroup,
+        comparator=comparator,
+        include_unreliable=include_unreliable,
+        outputs=as_list(outputs),
     )
-    keys = [*scenario_names, "method", "estimand"]
-    groups = list(_groups(estimates, keys))
-    partners = {repr(labels): rows for labels, rows in groups}
-    replicate = estimates["replicate"].to_numpy()
-    records = []
-    for labels, group in groups:
-        names = [n for n in wanted if measures or n != "decision_rate" or scorer.has_decision(group)]
-        partner = partners.get(repr(labels | {"method": comparator}))
-        if comparator is not None and (partner is None or partner is group):
-            continue
-        for subgroup_name, mask in masks.items():
-            rows = group[mask[group] & scorer.usable[group]]
-            theirs = None
-            if partner is not None:
-                others = partner[scorer.usable[partner]]
-                _, here, there = np.intersect1d(replicate[rows], replicate[others], return_indices=True)
-                rows = rows[here]
-                theirs = scorer.replicates(others[there])
-            choices = {"point": point, "subgroup": subgroup_name, "comparator": comparator}
-            shared = labels | choices | {"replicates": len(rows)} | scorer.counts(group[mask[group]])
-            for name, score in _scores(names, scorer.replicates(rows), theirs).items():
-                records.append(shared | {"measure": name, "value": score.value, "mcse": score.mcse})
-    added = {"point": point, "subgroup": subgroup, "comparator": comparator}
-    columns = [
-        *keys,
-        *(name for name, given in added.items() if given),
-        "measure",
-        "value",
-        "mcse",
-        "replicates",
-    ]
-    return pd.DataFrame(records, columns=[*columns, *LEFT_OUT])
+    return table.drop(columns=list(REACH_COLUMNS))
 
 
 def mean_by(table: pd.DataFrame, keys: Sequence[str], column: str) -> pd.DataFrame:
@@ -184,7 +216,9 @@ def mean_by(table: pd.DataFrame, keys: Sequence[str], column: str) -> pd.DataFra
 
 def nonnull_calibration(estimates: pd.DataFrame, scenario_names: Sequence[str]) -> pd.DataFrame:
     """In each fifth of the stated P(non-null): its mean (`stated`), and the share of real effects."""
-    rows = estimates[estimates["prob_nonnull"].notna()].sort_values("prob_nonnull", kind="stable")
+    rows = estimates[has_numbers(estimates) & estimates["prob_nonnull"].notna()].sort_values(
+        "prob_nonnull", kind="stable"
+    )
     fifths = (
         np.minimum(rows["prob_nonnull"] * 5, 4)
         .astype(int)

@@ -1,10 +1,12 @@
 """Figures for effects that were selected for significance."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.performance.table import POINT_ESTIMATES, nonnull_calibration, sets_of
 from misspec.analysis.plots.style import (
@@ -18,6 +20,7 @@ from misspec.analysis.plots.style import (
     panels,
     styled,
 )
+from misspec.errors import InputError, as_list, check_choice, check_kind
 
 _MOST_POINTS = 3000
 _DIAGONAL: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 0.9}
@@ -25,8 +28,11 @@ _CORRECTIONS = looks(["naive", "conditional", "Bayesian"])
 
 
 def _by_scenario(result: Scores, scenario: dict[str, Any]) -> dict[str, pd.DataFrame]:
+    check_kind("The result", result, Scores, "that of a study")
     table = result.select(result.estimates, **scenario)
-    table = table[table["status"] == "ok"]
+    table = table[has_numbers(table)]
+    if table.empty:
+        raise InputError("No fit there has numbers to draw.")
     return dict(list(table.groupby(result.scenario_texts(table), sort=False))[:12])
 
 
@@ -44,6 +50,8 @@ def absolute_errors(result: Scores, **scenario: Any) -> Figure:
         and rows[point].notna().any()
         and (point == "mean" or not rows[point].equals(rows["mean"]))
     ]
+    if not estimators:
+        raise InputError("No method gives a point estimate.")
     names = [f"{method}: {point}" for method, point in estimators]
     figure, axes = panels(
         list(groups), "absolute error", height=height_of_rows(names) + 0.5, sharex=True, sharey=True
@@ -74,12 +82,15 @@ def interval_lengths(
 ) -> Figure:
     """The length of one method's set against another's, coloured by the size of the naive estimate."""
     groups = _by_scenario(result, scenario)
+    for method in (x, y, naive):
+        check_choice("method", method, result.methods)
     figure, axes = panels(list(groups), f"length: {x}", f"length: {y}", height=2.6, sharex=True, sharey=True)
     for axis, table in zip(axes, groups.values(), strict=True):
         table = table[table["replicate"] < _MOST_POINTS]
         wide = table.assign(length=sets_of(table).lengths).pivot(
-            index="replicate", columns="method", values=["length", "mean"]
+            index=["replicate", "estimand"], columns="method", values=["length", "mean"]
         )
+        wide = wide.reindex(columns=pd.MultiIndex.from_product([["length", "mean"], result.methods]))
         plain = wide["length"][naive].median()
         dots = axis.scatter(
             wide["length"][x],
@@ -108,6 +119,8 @@ def calibration(result: Scores, **scenario: Any) -> Figure:
     """The share of effects that are real, against the probability that each method gave them."""
     groups = _by_scenario(result, scenario)
     style = looks(result.methods)
+    if "prob_nonnull" not in result.estimates:
+        raise InputError("No method gives the probability that the effect is not zero.")
     figure, axes = panels(
         list(groups), "stated P(non-null)", "share that are non-null", height=2.6, sharex=True, sharey=True
     )
@@ -127,11 +140,20 @@ def calibration(result: Scores, **scenario: Any) -> Figure:
     return figure
 
 
+def _check_has_rows(correction: Any) -> None:
+    if not isinstance(getattr(correction, "table", None), pd.DataFrame) or correction.table.empty:
+        raise InputError("This figure needs a result of `correct` that has a significant row.")
+
+
 @styled
-def spike_slab(correction: Any, rows: list[int] | None = None) -> Figure:
+def spike_slab(correction: Any, rows: int | Sequence[int] | None = None) -> Figure:
     """Posteriors with their point mass and HPD set: by default, for a few rows from the weakest up."""
-    order = np.argsort(np.abs(correction.table["naive_z"].to_numpy()))
-    rows = rows or list(order[np.unique(np.round(np.linspace(0, 1, 6) ** 2 * (len(order) - 1)).astype(int))])
+    _check_has_rows(correction)
+    count = len(correction.table)
+    rows = [] if rows is None else as_list(rows)
+    if not rows:
+        weakest_first = np.argsort(np.abs(correction.table["naive_z"].to_numpy()))
+        rows = list(weakest_first[np.unique(np.round(np.linspace(0, 1, 6) ** 2 * (count - 1)).astype(int))])
     posterior = correction.posterior(np.array(rows))
     sets = posterior.hpd(correction.level)
     colour = _CORRECTIONS["Bayesian"]["color"]
@@ -184,6 +206,7 @@ def spike_slab(correction: Any, rows: list[int] | None = None) -> Figure:
 @styled
 def corrected(correction: Any) -> Figure:
     """Corrected against naive effects, and how much of each effect survives against its z."""
+    _check_has_rows(correction)
     table = correction.table.iloc[:: len(correction.table) // _MOST_POINTS + 1]
     figure, (effects, shares) = panels(["", ""], height=3.0)
     reach = 1.1 * table["naive_estimate"].abs().max()

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import Normalize, TwoSlopeNorm
 
+from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.plots.style import (
     GREY,
@@ -21,6 +22,7 @@ from misspec.analysis.plots.style import (
     wrapped,
 )
 from misspec.analysis.tables import label, number
+from misspec.errors import InputError, as_list, check_choice, check_kind, listing
 
 _ZIP_LINES = 400
 _MOST_FACETS = 8
@@ -35,17 +37,26 @@ def _words(measure: str) -> str:
 
 
 def _measured(
-    result: Scores, measures: Sequence[str], estimand: str | None, scenario: dict[str, Any]
-) -> pd.DataFrame:
-    return result.select(
-        result.performance(measures), estimand=estimand or result.main_estimands[0], **scenario
-    )
+    result: Scores, measures: str | Sequence[str], estimand: str | None, scenario: dict[str, Any]
+) -> tuple[pd.DataFrame, list[str]]:
+    """The rows to draw, and those of the measures that apply to any method."""
+    check_kind("The result", result, Scores, "that of a study")
+    estimand = estimand or result.main_estimands[0]
+    check_choice("estimand", estimand, result.estimands)
+    names = as_list(measures)
+    table = result.performance(names)
+    table = table[table["estimand"] == estimand]
+    if not names or table.empty:
+        raise InputError(f"No method gives what {listing(names)} needs for {estimand}.")
+    table = result.select(table, **scenario)
+    return table, [name for name in names if (table["measure"] == name).any()]
 
 
 @styled
 def lollipop(result: Scores, measure: str = "bias", estimand: str | None = None, **scenario: Any) -> Figure:
     """A measure in every scenario, with its 95% Monte Carlo interval, as a stick from its ideal value."""
-    table = _measured(result, [measure], estimand, scenario)
+    check_kind("The measure", measure, str, "one name")
+    table, _ = _measured(result, measure, estimand, scenario)
     style = looks(result.methods)
     ideal = _ideal(result, measure)
     names = result.scenario_texts(table)
@@ -84,13 +95,14 @@ def lollipop(result: Scores, measure: str = "bias", estimand: str | None = None,
 def against(
     result: Scores,
     x: str,
-    measures: Sequence[str] = ("bias", "coverage"),
+    measures: str | Sequence[str] = ("bias", "coverage"),
     estimand: str | None = None,
     **scenario: Any,
 ) -> Figure:
     """Measures against one of the scenario's values, such as the degree of misspecification."""
-    table = _measured(result, measures, estimand, scenario)
+    table, measures = _measured(result, measures, estimand, scenario)
     style = looks(result.methods)
+    check_choice("name of a scenario's value", x, result.scenario_names)
     table = table.assign(
         facet=result.scenario_texts(table, [n for n in result.varying if n != x and table[n].nunique() > 1])
     )
@@ -118,20 +130,30 @@ def against(
     return figure
 
 
+def _miss(rows: pd.DataFrame) -> pd.Series:
+    """The error in SDs or, for limits alone, the distance from their middle in half widths."""
+    if rows[["mean", "sd"]].notna().all(axis=None):
+        return (rows["mean"] - rows["truth"]).abs() / rows["sd"]
+    return (rows["lower"] + rows["upper"] - 2 * rows["truth"]).abs() / (rows["upper"] - rows["lower"])
+
+
 @styled
 def zip_plot(result: Scores, estimand: str | None = None, **scenario: Any) -> Figure:
     """Each method's intervals about the truth in one scenario, ranked by how far they miss it."""
+    check_kind("The result", result, Scores, "that of a study")
     estimand = estimand or result.main_estimands[0]
     scenario = result.one_scenario(**scenario)
     table = result.select(result.estimates, estimand=estimand, **scenario)
     style = looks(result.methods)
+    table = table[has_numbers(table) & table["covered"].notna()]
+    if table.empty:
+        raise InputError(f"No method has an interval and a true value for {estimand} in that scenario.")
     groups = dict(list(table.groupby("method", sort=False)))
     figure, axes = panels(
         list(groups), "interval less the truth", "centile of |error| / SD", 4, sharex=True, sharey=True
     )
     for axis, (method, rows) in zip(axes, groups.items(), strict=True):
-        rows = rows[(rows["status"] == "ok") & rows["covered"].notna()]
-        order = np.argsort((np.abs(rows["mean"] - rows["truth"]) / rows["sd"]).to_numpy())
+        order = np.argsort(_miss(rows).to_numpy())
         centiles = np.linspace(0, 100, min(len(order), _ZIP_LINES))
         rows = rows.iloc[order[np.round(centiles / 100 * (len(order) - 1)).astype(int)]]
         colours = [style[method]["color"] if covered else INK for covered in rows["covered"]]
@@ -164,11 +186,11 @@ def _cell_text(value: float, is_share: bool, reach: float) -> str:
 def heat_map(
     result: Scores,
     estimand: str | None = None,
-    measures: Sequence[str] = ("bias", "coverage"),
+    measures: str | Sequence[str] = ("bias", "coverage"),
     **scenario: Any,
 ) -> Figure:
     """Measures as coloured tables of scenario by method. Paler is better."""
-    table = _measured(result, measures, estimand, scenario)
+    table, measures = _measured(result, measures, estimand, scenario)
     names = result.scenario_texts(table) if len(result.varying) != 1 else table[result.varying[0]].map(label)
     rows = list(names.unique())
     methods = list(table["method"].unique())

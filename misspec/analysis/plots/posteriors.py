@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from misspec.analysis.performance.curves import curve_points
+from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.plots.style import INK, Figure, legend, looks, panels, styled
 from misspec.analysis.posterior.draws import resample
-from misspec.errors import InputError
+from misspec.errors import InputError, check_count, check_kind
 
 MOST_PANELS = 12
 _TRUTH: dict[str, Any] = {"color": INK, "linestyle": "--", "linewidth": 1.2}
@@ -67,17 +68,24 @@ def posteriors(result: HasPosteriors, estimand: str | None = None, **where: Any)
 def curves(
     result: Scores, estimand: str = "survival", replicate: int | None = None, **scenario: Any
 ) -> Figure:
-    """Each method's curve and band against the truth: averaged over replicates, or for one `replicate`."""
+    """Each method's curve and band against the truth: averaged over replicates, or for one `replicate`.
+
+    Each arm has a panel of its own.
+    """
+    check_kind("The result", result, Scores, "that of a study")
     points = curve_points(result.select(result.estimates, **scenario), result.elements, estimand)
     style = looks(result.methods)
     if replicate is not None:
+        check_count("The replicate", replicate, 0, int(result.estimates["replicate"].max()))
         points = points[points["replicate"] == replicate]
     if points.empty:
         raise InputError(f"There is no curve named {estimand!r} to draw.")
-    values = points[["truth", "mean", "lower", "upper"]].where(points["status"] == "ok")
-    keys = [points[name] for name in (*result.varying, "method", "at")]
+    values = points[["mean", "lower", "upper"]].where(has_numbers(points)).assign(truth=points["truth"])
+    keys = [points[name] for name in (*result.varying, "estimand", "method", "at")]
     means = values.groupby(keys, sort=False, dropna=False).mean().reset_index()
     titles = result.scenario_texts(means, [name for name in result.varying if means[name].nunique() > 1])
+    if means["estimand"].nunique() > 1:
+        titles = (means["estimand"] + ", " + titles).str.removesuffix(", ")
     groups = dict(list(means.groupby(titles, sort=False))[:MOST_PANELS])
     figure, axes = panels(
         list(groups),

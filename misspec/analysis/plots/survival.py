@@ -1,7 +1,7 @@
 """Figures of survival models fitted to real data."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,13 @@ from matplotlib.axes import Axes
 
 from misspec.analysis.plots.posteriors import MOST_PANELS
 from misspec.analysis.plots.style import GREY, INK, Figure, legend, log_axis, looks, panels, styled
+from misspec.errors import check_kind
 
 _FOLLOW_UP: dict[str, Any] = {"color": GREY, "linestyle": ":"}
 _OBSERVED: dict[str, Any] = {"color": INK, "linewidth": 1.2}
 
 
+@runtime_checkable
 class FittedFamilies(Protocol):
     """What these figures read of the result of `misspec.fit`."""
 
@@ -40,6 +42,7 @@ class FittedFamilies(Protocol):
 def _families(
     fit: FittedFamilies, quantity: str, y_label: str
 ) -> tuple[Figure, list[Axes], list[tuple[str, dict[str, Any]]]]:
+    check_kind("The fit", fit, FittedFamilies, "the result of `misspec.fit`")
     style = looks(fit.methods)
     profiles = fit.profiles[:MOST_PANELS]
     figure, axes = panels(
@@ -102,6 +105,7 @@ def hazards(fit: FittedFamilies) -> Figure:
 @styled
 def predictive(fit: FittedFamilies) -> Figure:
     """The data's Kaplan-Meier curve among those of trials simulated from each family, censored alike."""
+    check_kind("The fit", fit, FittedFamilies, "the result of `misspec.fit`")
     checks = {family: own.predictive for family, own in fit.families.items() if own.sample}
     style = looks(fit.methods)
     titles = [f"{family}: p = {check.p_value:.3f}" for family, check in checks.items()]

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from misspec.analysis.performance.curves import on_curve
+from misspec.analysis.performance.findings import CLEAR, clear_sign, doubts, shared_rmse, withheld
+from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
 from misspec.analysis.tables import Table, label, number, with_error
 from misspec.errors import MisspecError, counted, listing
 
-_CLEAR = 3.0  # Monte Carlo SEs: a study has many cells, and some would pass two by chance
 _MOST_SCENARIO_ROWS = 60
 
 
@@ -21,57 +22,110 @@ def _where(result: Scores, row: Any) -> str:
     return " with ".join(filter(None, [row["estimand"], result.describe_scenario(row)]))
 
 
-def _method_findings(result: Scores) -> Iterator[str]:
-    table = result.performance()
-    for method, rows in table.groupby("method", sort=False):
-        coverage, bias, spread = (
-            rows[rows["measure"] == m].reset_index(drop=True) for m in ("coverage", "bias", "empirical_se")
+def _coverage_findings(result: Scores, method: str, cells: pd.DataFrame) -> Iterator[str]:
+    noise = np.sqrt(result.level * (1 - result.level) / cells["replicates"])
+
+    def is_short(value: pd.Series) -> pd.Series:
+        return result.level - value > CLEAR * noise
+
+    reasons = doubts(cells, is_short)
+    firm = cells[(reasons == "") & cells["value"].notna()]
+    if len(firm):
+        worst = firm.loc[firm["value"].idxmin()]
+        lowest = f"{worst['value']:.1%} (MCSE {worst['mcse']:.1%}) for {_where(result, worst)}"
+        if short := is_short(cells["value"])[firm.index].sum():
+            yield f"{method} covers too seldom in {short} of {len(firm)} cases, down to {lowest}."
+        else:
+            scope = " where it can be judged" if (reasons != "").any() else ""
+            level = f"{100 * result.level:g}%"
+            yield f"{method} is never clearly below {level} coverage{scope}; its lowest is {lowest}."
+    yield from withheld(f"the coverage of {method}", reasons)
+
+
+def _bias_findings(result: Scores, method: str, cells: pd.DataFrame, spread: pd.Series) -> Iterator[str]:
+    sign = clear_sign(cells)
+    reasons = doubts(cells, sign)
+    firm = (reasons == "") & cells["mcse"].notna()
+    sizes = (cells["value"].abs() / spread)[firm & (sign(cells["value"]) != 0)].dropna()
+    if len(sizes):
+        row = cells.loc[sizes.idxmax()]
+        yield (
+            f"The bias of {method} is largest for {_where(result, row)}: "
+            f"{with_error(row['value'], row['mcse'])}, or {sizes.max():.2f} empirical SEs."
         )
-        if coverage["value"].isna().all():
+    elif firm.any():
+        scope = " where it can be judged" if (reasons != "").any() else ""
+        yield f"{method} shows no bias beyond Monte Carlo error{scope}."
+    yield from withheld(f"the bias of {method}", reasons)
+
+
+def _method_findings(result: Scores) -> Iterator[str]:
+    answering = set(result.estimates.loc[has_numbers(result.estimates), "method"].unique())
+    for method, rows in result.evidence.groupby("method", sort=False):
+        if method not in answering:
             yield f"{method} has no fit that can be scored."
             continue
-        noise = np.sqrt(result.level * (1 - result.level) / coverage["replicates"])
-        short = (result.level - coverage["value"] > _CLEAR * noise).sum()
-        worst = coverage.loc[coverage["value"].idxmin()]
-        lowest = f"{worst['value']:.1%} (MCSE {worst['mcse']:.1%}) for {_where(result, worst)}"
-        cells = f"{short} of {len(coverage)} cases"
-        text = (
-            f"{method} covers too seldom in {cells}, down to {lowest}."
-            if short
-            else f"{method} is never clearly below {100 * result.level:g}% coverage; its lowest is {lowest}."
+        coverage, bias, spread = (
+            rows[rows["measure"] == name].reset_index(drop=True)
+            for name in ("coverage", "bias", "empirical_se")
         )
-        sizes = (bias["value"].abs() / spread["value"])[bias["value"].abs() > _CLEAR * bias["mcse"]].dropna()
-        if len(sizes):
-            row = bias.loc[sizes.idxmax()]
-            text += (
-                f" Its bias is largest for {_where(result, row)}: {with_error(row['value'], row['mcse'])}, "
-                f"or {sizes.max():.2f} empirical SEs."
-            )
-        else:
-            text += " It shows no bias beyond Monte Carlo error."
-        yield text
+        sentences = [
+            *_coverage_findings(result, method, coverage),
+            *_bias_findings(result, method, bias, spread["value"]),
+        ]
+        if sentences:
+            yield " ".join(sentences)
 
 
-def _other_findings(result: Scores) -> Iterator[str]:
-    table = result.performance().dropna(subset="value")
+def _ranking(result: Scores, estimand: str) -> Iterator[str]:
+    table = result.evidence
+    cells = table[(table["measure"] == "rmse") & (table["estimand"] == estimand) & table["value"].notna()]
+    if cells["method"].nunique() < 2:
+        return
+    firm = cells[cells["caveat"] == ""]
+    shared = shared_rmse(result, firm).dropna(subset="value")
+    doubted = pd.concat([rows[rows["caveat"] != ""] for rows in (cells, shared)])
+    shared = shared[shared["caveat"] == ""]
+    contests = [rows for _, rows in shared.groupby(result.scenario_texts(shared)) if len(rows) > 1]
+    if contests:
+        winners = pd.Series([rows.loc[rows["value"].idxmin(), "method"] for rows in contests]).value_counts()
+        text = f"For {estimand}, {winners.index[0]} has the lowest RMSE"
+        if len(contests) > 1:
+            text += f" in {winners.iloc[0]} of {len(contests)} scenarios"
+        if shared["replicates"].sum() < firm["replicates"].sum():
+            text += ", on the replicates that the methods share"
+        yield f"{text}."
+    if len(doubted):
+        yield (
+            f"The RMSE of {listing(doubted['method'].unique())} for {estimand} is not ranked where "
+            f"{' or '.join(doubted['caveat'].unique())}."
+        )
+
+
+def _decision_findings(result: Scores) -> Iterator[str]:
+    def rate(row: pd.Series) -> str:
+        text = f"{row['value']:.1%} of trials"
+        if result.varying:
+            text += f" with {result.describe_scenario(row)}"
+        if row["failed"]:
+            text += f" (the {counted(row['failed'], 'failed fit')} decided nothing)"
+        return text
+
+    table = result.evidence[result.evidence["measure"] == "decision_rate"].dropna(subset="value")
+    for (method, estimand), rows in table.groupby(["method", "estimand"], sort=False):
+        values = rows.loc[rows["caveat"] == "", "value"]
+        if len(values):
+            ends = dict.fromkeys([values.idxmin(), values.idxmax()])
+            rates = " and up to ".join(rate(rows.loc[index]) for index in ends)
+            yield f"With {method}, the rule on {estimand} is met in {rates}."
+        yield from withheld(f"the rule on {estimand} with {method}", rows["caveat"])
+
+
+def _findings(result: Scores) -> Iterator[str]:
+    yield from _method_findings(result)
     for estimand in result.main_estimands[:3]:
-        rmse = table[(table["measure"] == "rmse") & (table["estimand"] == estimand)]
-        if rmse["method"].nunique() > 1:
-            winners = rmse.loc[
-                rmse.groupby(result.scenario_texts(rmse))["value"].idxmin(), "method"
-            ].value_counts()
-            share = f" in {winners.iloc[0]} of {winners.sum()} scenarios" if winners.sum() > 1 else ""
-            yield f"For {estimand}, {winners.index[0]} has the lowest RMSE{share}."
-    for (method, estimand), rows in table[table["measure"] == "decision_rate"].groupby(
-        ["method", "estimand"], sort=False
-    ):
-        ends = [rows.loc[index] for index in dict.fromkeys([rows["value"].idxmin(), rows["value"].idxmax()])]
-        rates = " and up to ".join(
-            f"{row['value']:.1%} of trials"
-            + (f" with {result.describe_scenario(row)}" if result.varying else "")
-            for row in ends
-        )
-        yield f"With {method}, the rule on {estimand} is met in {rates}."
+        yield from _ranking(result, estimand)
+    yield from _decision_findings(result)
 
 
 def _design(result: Scores, record: Mapping[str, Any], rules: Sequence[str]) -> Section:
@@ -94,7 +148,9 @@ def _design(result: Scores, record: Mapping[str, Any], rules: Sequence[str]) -> 
             "set are scored against the truth. "
             "A set rejects when it excludes the null value "
             f"({nulls + '; otherwise 0' if record['nulls'] else '0'}). "
-            "Unreliable, failed and dropped fits are counted, and left out of every measure."
+            "Every fit that has numbers is scored, and where the ok fits alone differ by more than the Monte "
+            "Carlo SE, both are shown. A failed fit rejects nothing and decides nothing, and is left out of "
+            "the other measures."
         ),
         "Decisions": "; ".join(rules),
     }
@@ -108,11 +164,17 @@ def _design(result: Scores, record: Mapping[str, Any], rules: Sequence[str]) -> 
 
 def _figures(result: Scores, live: bool) -> Iterator[Picture]:
     first = result.main_estimands[0]
+    scored = result.evidence.dropna(subset="value")
+
+    def measures_of(estimand: str) -> list[str]:
+        found = scored.loc[scored["estimand"] == estimand, "measure"].unique()
+        return [name for name in ("bias", "coverage") if name in found]
+
     many = len(result.scenarios) > _MOST_SCENARIO_ROWS
     crowded = len(result.scenarios) * len(result.methods) > 100
     drawn = result.main_estimands[: 1 if crowded else 2]
     for estimand in [] if many else drawn:
-        for measure in ("bias", "coverage"):
+        for measure in measures_of(estimand):
             yield Picture(
                 f"{measure}-{estimand}",
                 f"The {measure} of {estimand}. Black bars are 95% Monte Carlo intervals.",
@@ -123,21 +185,22 @@ def _figures(result: Scores, live: bool) -> Iterator[Picture]:
         for n in result.varying
         if pd.api.types.is_numeric_dtype(result.scenarios[n]) and result.scenarios[n].nunique() > 2
     ]
-    if numeric:
+    if numeric and measures_of(first):
         x = max(numeric, key=lambda name: result.scenarios[name].nunique())
+        subject = " and ".join(measures_of(first)).capitalize()
         yield Picture(
             f"against-{x}",
-            f"Bias and coverage against {x}, for up to eight settings of the other values.",
-            plot("against", result, x),
+            f"{subject} against {x}, for up to eight settings of the other values.",
+            plot("against", result, x, measures_of(first)),
         )
-    coverage = result.select(result.performance("coverage"), estimand=first).fillna({"value": 2})
-    worst = coverage.loc[coverage["value"].idxmin(), result.scenario_names].to_dict()
-    yield Picture(
-        "zip",
-        f"Intervals for {first}, in the scenario where coverage is lowest.",
-        plot("zip_plot", result, first, **worst),
-    )
-    if live and "shortest_lower" not in result.estimates:
+    coverage = scored[(scored["measure"] == "coverage") & (scored["estimand"] == first)]
+    worst = {}
+    if len(coverage):
+        worst = coverage.loc[coverage["value"].idxmin(), result.scenario_names].to_dict()
+        caption = f"Intervals for {first}, in the scenario where coverage is lowest."
+        yield Picture("zip", caption, plot("zip_plot", result, first, **worst))
+    has_posteriors = len(coverage) and "bias" in measures_of(first)
+    if live and has_posteriors and "shortest_lower" not in result.estimates:
         yield Picture(
             "posteriors",
             f"The posterior of {first} under each method, for one data set of that scenario.",
@@ -152,7 +215,7 @@ def _figures(result: Scores, live: bool) -> Iterator[Picture]:
 
 
 def _worst_replicate(result: Scores, replay: Callable[..., Any]) -> tuple[str, list[Picture]]:
-    fits = result.fits[result.fits["status"].isin(["ok", "unreliable"]) & result.fits["ess"].notna()]
+    fits = result.fits[has_numbers(result.fits) & result.fits["ess"].notna()]
     if fits.empty:
         return "", []
     worst = fits.iloc[np.lexsort((fits["ess"], fits["status"] == "ok"))[0]]
@@ -233,14 +296,14 @@ def study_report(
     has_findings, has_pictures = (
         any(getattr(section, part) for section in commentary) for part in ("findings", "pictures")
     )
-    sections = [
-        _design(result, record, rules),
-        *commentary,
-        Section("Performance", tables=[result.table(), measured(long[long["measure"].isin(others)])]),
-        *([] if has_pictures else [Section("Figures", pictures=list(_figures(result, replay is not None)))]),
-        _diagnostics(result, replay),
-    ]
-    findings = [] if has_findings else [*_method_findings(result), *_other_findings(result)]
+    tables = [result.table(), measured(long[long["measure"].isin(others)])]
+    pictures = [] if has_pictures else list(_figures(result, replay is not None))
+    sections = [_design(result, record, rules), *commentary]
+    sections.append(Section("Performance", tables=[table for table in tables if len(table.frame)]))
+    if pictures:
+        sections.append(Section("Figures", pictures=pictures))
+    sections.append(_diagnostics(result, replay))
+    findings = [] if has_findings else list(_findings(result))
     return Report(
         record["title"], sections, provenance(record["seed"], record["versions"]), [*heading, *findings]
     )

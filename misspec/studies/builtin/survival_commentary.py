@@ -1,16 +1,17 @@
 """What the `survival` study says of its four claims. It reads results, and fits nothing."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
+import pandas as pd
 
+from misspec.analysis.performance.findings import OVERTURNED, clear_sign, doubts, withheld
+from misspec.analysis.performance.scores import cell_text
 from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table, number, with_error
+from misspec.analysis.tables import Table, number
 from misspec.inference.samplers import SAMPLERS
 from misspec.studies.result import Result
-
-_CLEAR = 3.0  # Monte Carlo SEs
 
 
 def _sampler_section(comparison: Result) -> tuple[Section, str]:
@@ -57,47 +58,79 @@ def _sampler_section(comparison: Result) -> tuple[Section, str]:
     return Section("Samplers", tables=[Table(shown.reset_index(), caption)], pictures=[picture]), claim
 
 
-def _claims(result: Result) -> Iterator[str]:
-    table = result.performance()
-    table = table[table["method"] == "exponential"].assign(
-        wrong=lambda t: (t["law"] != "weibull") | (t["shape"] != 1)
+def _bias_claim(result: Result, cells: pd.DataFrame) -> Iterator[str]:
+    claim = "Claim 1, that a wrong likelihood biases the estimates"
+    sign = clear_sign(cells)
+    reasons = doubts(cells, sign)
+    firm = cells[(reasons == "") & cells["value"].notna()]
+    if firm.empty:
+        yield f"{claim}, cannot be tested."
+    else:
+        clear = int((sign(cells["value"])[firm.index] != 0).sum())
+        worst = firm.loc[firm["value"].abs().idxmax()]
+        yield (
+            f"{claim}, {_verdict(clear, len(firm))}: the exponential model's median is clearly biased in "
+            f"{clear} of {len(firm)} scenarios where it is wrong, by up to {worst['value']:+.0%} "
+            f"({result.describe_scenario(worst)})."
+        )
+    yield from withheld("the exponential model's bias", reasons)
+
+
+def _growth_claim(cells: pd.DataFrame) -> Iterator[str]:
+    weibull = cells[cells["law"] == "weibull"]
+    cells = weibull.assign(
+        smallest=weibull["least_value"].clip(lower=0) - weibull["most_value"].clip(upper=0),
+        largest=weibull[["least_value", "most_value"]].abs().max(axis=1),
     )
-    bias = table[(table["measure"] == "relative_bias") & (table["estimand"] == "median")]
-    wrong = bias[bias["wrong"]]
-    if wrong.empty:
-        return
-    clear = int((wrong["value"].abs() > _CLEAR * wrong["mcse"]).sum())
-    worst = wrong.loc[wrong["value"].abs().idxmax()]
-    yield (
-        f"Claim 1, that a wrong likelihood biases the estimates, {_verdict(clear, len(wrong))}: the "
-        "exponential model's median is clearly biased in "
-        f"{clear} of {len(wrong)} scenarios where it is wrong, by up to {worst['value']:+.0%} "
-        f"({result.describe_scenario(worst)})."
-    )
-    steps = []
-    for _, rows in bias[bias["law"] == "weibull"].groupby(["n", "censoring"]):
-        for side in (
-            rows[rows["shape"] <= 1].sort_values("shape", ascending=False),
-            rows[rows["shape"] >= 1].sort_values("shape"),
-        ):
-            steps += list(np.diff(side["value"].abs()) > 0)
+    steps, reasons = [], []
+    for _, rows in cells.groupby(["n", "censoring"]):
+        rows = rows.sort_values("shape")
+        for side in (rows[rows["shape"] <= 1][::-1], rows[rows["shape"] >= 1]):
+            for near, far in itertools.pairwise(side.itertuples()):
+                grows = far.smallest > near.largest
+                is_settled = grows or far.largest <= near.smallest
+                reasons.append(near.caveat or far.caveat or ("" if is_settled else OVERTURNED))
+                if not reasons[-1]:
+                    steps.append(grows)
     yield (
         "Claim 2, that the bias grows with the departure from the model, "
         f"{_verdict(sum(steps), len(steps))}: the median's bias grows in "
         f"{sum(steps)} of {len(steps)} steps of the shape away from 1."
     )
-    coverage = table[(table["measure"] == "coverage") & table["wrong"]]
-    means = coverage.groupby(coverage["estimand"].map(lambda text: result.elements[text].name))[
-        "value"
-    ].mean()
-    worse = int((means["survival"] < means[["rate", "median", "rmst"]]).sum())
-    yield (
-        f"Claim 3, that curves suffer more than parameters, {_verdict(worse, 3)}: where the exponential "
-        "model is wrong, its bands cover S(t) "
-        f"{means['survival']:.0%} of the time, against {means['rate']:.0%} for the rate that it converges "
-        f"to, {means['rmst']:.0%} for the RMST and "
-        f"{means['median']:.0%} for the median."
+    yield from withheld("the growth of the bias", pd.Series(reasons, dtype=str))
+
+
+def _curve_claim(result: Result, cells: pd.DataFrame) -> Iterator[str]:
+    claim = "Claim 3, that curves suffer more than parameters"
+    # A scenario is set aside whole, so that every quantity is averaged over the same ones.
+    reasons = cells["caveat"].groupby(result.scenario_texts(cells)).max()
+    firm = cells[result.scenario_texts(cells).map(reasons) == ""]
+    quantity = firm["estimand"].map(lambda text: result.elements[text].name)
+    others = ["rate", "median", "rmst"]
+    means, least, most = (
+        firm[name].groupby(quantity).mean() for name in ("value", "least_value", "most_value")
     )
+    if firm.empty:
+        yield f"{claim}, cannot be tested."
+    elif ((most["survival"] < least[others]) != (least["survival"] < most[others])).any():
+        yield f"{claim}, cannot be tested: {OVERTURNED}."
+    else:
+        worse = int((means["survival"] < means[others]).sum())
+        yield (
+            f"{claim}, {_verdict(worse, 3)}: where the exponential model is wrong, its bands cover S(t) "
+            f"{means['survival']:.0%} of the time, against {means['rate']:.0%} for the rate that it "
+            f"converges to, {means['rmst']:.0%} for the RMST and {means['median']:.0%} for the median."
+        )
+    yield from withheld("the exponential model's coverage", reasons)
+
+
+def _claims(result: Result) -> Iterator[str]:
+    table = result.select(result.evidence, method="exponential")
+    is_wrong = (table["law"] != "weibull") | (table["shape"] != 1)
+    is_bias = (table["measure"] == "relative_bias") & (table["estimand"] == "median")
+    yield from _bias_claim(result, table[is_bias & is_wrong])
+    yield from _growth_claim(table[is_bias])
+    yield from _curve_claim(result, table[(table["measure"] == "coverage") & is_wrong])
 
 
 def _verdict(agreeing: int, total: int) -> str:
@@ -149,7 +182,7 @@ class Commentary:
         beyond = result.curve_mse("survival", self.follow_up)
         frame = inside[[*result.scenario_names, "method", "replicates"]].copy()
         for title, errors in {"MSE inside follow-up": inside, "MSE beyond it": beyond}.items():
-            frame[title] = list(map(with_error, errors["value"], errors["mcse"]))
+            frame[title] = [cell_text(row) for row in errors.to_dict("records")]
         return Table(
             frame, f"Mean squared error of the survival curve, up to time {self.follow_up} and after it."
         )

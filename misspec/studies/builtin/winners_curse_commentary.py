@@ -1,13 +1,16 @@
 """The tables, findings and figures of the `winners-curse` study."""
 
-from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from misspec.analysis.performance.rows import has_numbers
+from misspec.analysis.performance.scores import cell_text
 from misspec.analysis.performance.table import mean_by, nonnull_calibration, performance, sets_of
 from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table, with_error
+from misspec.analysis.tables import Table
+from misspec.errors import listing
 from misspec.studies.generators.selection import MECHANISMS
 from misspec.studies.result import Result
 
@@ -24,8 +27,9 @@ def tables(result: Result) -> dict[str, pd.DataFrame]:
     """The tables by title, each with the scenario's names, `row`, `value`, `mcse` and `replicates`."""
     names = result.scenario_names
     estimates = result.estimates
-    sound = estimates[estimates["status"] == "ok"]
-    single = sound[sound["shortest_lower"].notna()].drop(columns=["gaps", "rejects"])
+    answered = estimates[has_numbers(estimates)]
+    with_a_point_mass = answered.loc[answered["shortest_lower"].notna(), "method"].unique()
+    single = estimates[estimates["method"].isin(with_a_point_mass)].drop(columns=["gaps", "rejects"])
     single = single.assign(
         lower=single["shortest_lower"],
         upper=single["shortest_upper"],
@@ -34,7 +38,7 @@ def tables(result: Result) -> dict[str, pd.DataFrame]:
     scored = pd.concat(
         [
             performance(part, names, ["coverage", "rejection_rate", "width"], subgroup=_HYPOTHESES)
-            for part in (sound, single)
+            for part in (estimates, single)
         ]
     )
     rmse = pd.concat([result.performance("rmse", point=point) for point in ("mean", "median", "mode")])
@@ -55,7 +59,7 @@ def tables(result: Result) -> dict[str, pd.DataFrame]:
             ]
         )
 
-    plain = sound[sound["method"] == "naive"]
+    plain = answered[answered["method"] == "naive"]
     null = plain["truth"] == 0
     rejects = plain["rejects"].astype(bool)
     outcomes = {
@@ -65,14 +69,14 @@ def tables(result: Result) -> dict[str, pd.DataFrame]:
     }
     keys = [*names, "replicate"]
     paired = (
-        sound.loc[sound["method"] == "conditional"]
+        answered.loc[answered["method"] == "conditional"]
         .drop(columns="prob_nonnull")
-        .merge(sound.loc[sound["method"] == "spike-slab", [*keys, "prob_nonnull"]], on=keys)
+        .merge(answered.loc[answered["method"] == "spike-slab", [*keys, "prob_nonnull"]], on=keys)
     )
     holds_zero = sets_of(paired).contain(0.0)
     expected = result.level * paired["prob_nonnull"] + (1 - paired["prob_nonnull"]) * holds_zero
-    bayesian = mean_by(sound[sound["prob_nonnull"].notna()], [*names, "method"], "prob_nonnull")
-    bins = nonnull_calibration(sound, names)
+    bayesian = mean_by(answered[answered["prob_nonnull"].notna()], [*names, "method"], "prob_nonnull")
+    bins = nonnull_calibration(answered, names)
     return {
         "RMSE": rmse.assign(row=rmse["method"] + ": " + rmse["point"]),
         "Coverage": scored[scored["measure"] == "coverage"].assign(
@@ -111,10 +115,8 @@ def tables(result: Result) -> dict[str, pd.DataFrame]:
 
 def _wide(result: Result, long: pd.DataFrame, title: str) -> Table:
     columns = long["selection"] if result.varying in ([], ["selection"]) else result.scenario_texts(long)
-    cells = [
-        f"{with_error(v, e)}, n = {n:,}" if n else ""
-        for v, e, n in zip(long["value"], long["mcse"], long["replicates"], strict=True)
-    ]
+    rows = long.assign(caveat=long.get("caveat", "")).to_dict("records")
+    cells = [f"{cell_text(row)}, n = {row['replicates']:,}" if row["replicates"] else "" for row in rows]
     wide = pd.DataFrame({"": long["row"].to_numpy(), "column": columns.to_numpy(), "cell": cells}).pivot(
         index="", columns="column", values="cell"
     )
@@ -127,30 +129,49 @@ def _wide(result: Result, long: pd.DataFrame, title: str) -> Table:
     )
 
 
-def _findings(result: Result, found: dict[str, pd.DataFrame]) -> Iterator[str]:
-    for scenario in result.scenarios.to_dict("records")[:12]:
-        rmse, coverage, belief = (
-            result.select(found[title], **scenario).set_index("row")["value"]
-            for title in ("RMSE", "Coverage", "Mean P(H1)")
-        )
-        yield (
-            f"With {result.describe_scenario(scenario) or scenario['selection']}, the naive RMSE is "
-            f"{rmse['naive: mean']:.3g} and the best is "
-            f"{rmse.min():.3g} ({rmse.idxmin()}). The naive interval covers {coverage['naive: all']:.0%} and "
-            f"the conditional {coverage['conditional: all']:.0%}. "
-            f"{belief['true share of H1']:.0%} of effects are real, where spike-slab says "
-            f"{belief['spike-slab']:.0%} and spike-slab-adjusted {belief['spike-slab-adjusted']:.0%}."
-        )
+def _rmse_on_shared_replicates(rows: pd.DataFrame) -> pd.Series:
+    """In one scenario, by method and point estimate."""
+    everyone_answered = has_numbers(rows).groupby(rows["replicate"]).transform("all")
+    rmse = {}
+    for method, own in rows[everyone_answered].groupby("method", sort=False):
+        for point in _POINTS[method]:
+            rmse[f"{method}: {point}"] = np.sqrt(((own[point] - own["truth"]) ** 2).mean())
+    return pd.Series(rmse, dtype=float)
+
+
+def _finding(result: Result, found: dict[str, pd.DataFrame], scenario: dict[str, Any]) -> str:
+    where = f"With {result.describe_scenario(scenario) or scenario['selection']}"
+    cells = result.select(result.evidence, **scenario)
+    cells = cells[cells["measure"].isin(["rmse", "coverage"])]
+    rows = result.select(result.estimates, **scenario)
+    rmse = _rmse_on_shared_replicates(rows)
+    doubted = cells[cells["caveat"] != ""]
+    if len(doubted) or rmse.empty:
+        whose = listing(doubted["method"].unique() if len(doubted) else result.methods)
+        why = " or ".join(doubted["caveat"].unique()) or "no replicate is shared"
+        return f"{where}, no finding is made: for {whose}, {why}."
+    coverage = cells[cells["measure"] == "coverage"].set_index("method")
+
+    def covers(method: str) -> str:
+        """A range, if the failed fits could change the figure."""
+        ends = coverage.loc[method, ["least_value", "most_value"]]
+        return " to ".join(dict.fromkeys(f"{end:.0%}" for end in ends))
+
+    shared = " on the replicates that all methods share" if cells["failed"].any() else ""
+    belief = result.select(found["Mean P(H1)"], **scenario).set_index("row")["value"]
+    return (
+        f"{where}, the naive RMSE is {rmse['naive: mean']:.3g} and the best is {rmse.min():.3g} "
+        f"({rmse.idxmin()}){shared}. The naive interval covers {covers('naive')} and the conditional "
+        f"{covers('conditional')}. {belief['true share of H1']:.0%} of effects are real, where spike-slab "
+        f"says {belief['spike-slab']:.0%} and spike-slab-adjusted {belief['spike-slab-adjusted']:.0%}."
+    )
 
 
 def commentary(result: Result) -> list[Section]:
-    if (
-        not (result.estimates["status"] == "ok")
-        .groupby([result.estimates["method"], result.scenario_texts(result.estimates)])
-        .any()
-        .all()
-    ):
-        return []
+    estimates = result.estimates
+    answers = has_numbers(estimates).groupby([estimates["method"], result.scenario_texts(estimates)]).any()
+    if not answers.all():
+        return []  # the general report says which method has nothing to score
     found = tables(result)
     shown = [_wide(result, long, title) for title, long in found.items()]
     pictures = [
@@ -174,7 +195,7 @@ def commentary(result: Result) -> list[Section]:
     return [
         Section(
             "Errors and coverage",
-            list(_findings(result, found)),
+            [_finding(result, found, scenario) for scenario in result.scenarios.to_dict("records")[:12]],
             facts=mechanisms,
             tables=shown[:2],
             pictures=pictures,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from misspec.analysis.performance.findings import doubts, shared_rmse, withheld
 from misspec.analysis.report.document import Picture, Section, plot
 from misspec.analysis.tables import Table, label, number
 from misspec.errors import listing
@@ -29,14 +30,25 @@ def _rmst_at(result: Result, table: pd.DataFrame, horizon: float) -> pd.DataFram
     return table[table["estimand"].isin(_labels(result, "rmst", horizon))]
 
 
+def _cell(bias: pd.Series, coverage: pd.Series) -> str:
+    if np.isnan(coverage["value"]):
+        return ""
+    text = f"{bias['value']:+z.1%} / {coverage['value']:.0%}"
+    if np.isnan(coverage["ok_value"]):
+        return f"{text}; {coverage['caveat']}"
+    if bias["caveat"] or coverage["caveat"]:
+        return f"{text}; ok fits alone {bias['ok_value']:+z.1%} / {coverage['ok_value']:.0%}"
+    return text
+
+
 def _grid(table: pd.DataFrame, caption: str) -> Table:
     """Truth by model, each cell for the arm with the worst coverage."""
-    wide = table.pivot(index=["rival", "method", "estimand"], columns="measure", values="value").reset_index()
-    worst = wide.sort_values("coverage", kind="stable").drop_duplicates(["rival", "method"])
-    cells = [
-        f"{bias:+z.1%} / {coverage:.0%}" if np.isfinite(coverage) else ""
-        for bias, coverage in zip(worst["relative_bias"], worst["coverage"], strict=True)
-    ]
+    keys = ["rival", "method", "estimand"]
+    bias = table[table["measure"] == "relative_bias"].set_index(keys)
+    worst = (
+        table[table["measure"] == "coverage"].sort_values("value", kind="stable").drop_duplicates(keys[:2])
+    )
+    cells = [_cell(bias.loc[tuple(row[keys])], row) for _, row in worst.iterrows()]
     grid = (
         worst.assign(cell=cells)
         .pivot(index="rival", columns="method", values="cell")
@@ -76,22 +88,47 @@ def _differences(real: SurvivalFit, families: Sequence[str], horizon: float) -> 
 
 
 def _safe_models(rows: pd.DataFrame, floor: float) -> str:
-    coverage = rows[rows["measure"] == "coverage"].groupby("method", sort=False)["value"].min()
-    safe = coverage.index[coverage >= floor]
-    if len(safe):
-        return f"the RMST's interval covers at least {floor:.0%} under all those truths with {listing(safe)}."
-    return f"no model's interval for the RMST covers {floor:.0%} under all those truths."
+    """A model is safe if it firmly covers under every truth, and unsafe if it firmly fails under any."""
+    cells = rows[rows["measure"] == "coverage"]
+    reasons = doubts(cells, lambda value: value >= floor)
+    covers = cells["value"] >= floor
+    safe = ((reasons == "") & covers).groupby(cells["method"], sort=False).all()
+    unsafe = ((reasons == "") & ~covers).groupby(cells["method"], sort=False).any()
+    unsettled = safe.index[~safe & ~unsafe]
+    if safe.any():
+        models = listing(safe.index[safe])
+        text = f"the RMST's interval covers at least {floor:.0%} under all those truths with {models}."
+    else:
+        verb = "is shown to cover" if len(unsettled) else "covers"
+        text = f"no model's interval for the RMST {verb} {floor:.0%} under all those truths."
+    notes = withheld(f"the coverage of {listing(unsettled)}", reasons[cells["method"].isin(unsettled)])
+    return " ".join([text, *notes])
 
 
-def _least_bad(rows: pd.DataFrame, horizon: float) -> Iterator[str]:
-    worst = rows[rows["measure"] == "rmse"].groupby("method")["value"].max().sort_values()
-    coverage = rows[rows["measure"] == "coverage"].groupby("method")["value"].min()
-    if len(worst):
-        runner_up = f" Next is {worst.index[1]}, with {number(worst.iloc[1])}." if len(worst) > 1 else ""
-        yield (
-            f"The least bad worst case is {worst.index[0]}: at {horizon:g}, its RMSE is at most "
-            f"{number(worst.iloc[0])} and its coverage at least {coverage[worst.index[0]]:.0%}.{runner_up}"
+def _least_bad(result: Result, rows: pd.DataFrame, horizon: float) -> Iterator[str]:
+    cells = rows[rows["measure"] == "rmse"]
+    # A model's worst case may be just the one in doubt, so one such cell takes it out of the ranking.
+    unranked = cells.loc[cells["caveat"] != "", "method"].unique()
+    ranked = cells[~cells["method"].isin(unranked)]
+    shared = shared_rmse(result, ranked)
+    worst = shared.groupby("method")["value"].max().sort_values()
+    if len(worst) and len(shared) == len(ranked):
+        best = worst.index[0]
+        coverage = rows.loc[(rows["measure"] == "coverage") & (rows["method"] == best), "least_value"].min()
+        text = (
+            f"The least bad worst case is {best}: at {horizon:g}, its RMSE is at most "
+            f"{number(worst.iloc[0])} and its coverage at least {coverage:.0%}."
         )
+        if len(worst) > 1:
+            text += f" Next is {worst.index[1]}, with {number(worst.iloc[1])}."
+        if ranked["failed"].any():
+            text += " The RMSEs are over the trials that all these models could fit."
+        yield text
+    elif len(ranked):
+        yield "The models are not ranked: under some truth, no trial was fitted by all of them."
+    yield from withheld(
+        f"the worst case of {listing(unranked)}", cells.loc[cells["method"].isin(unranked), "caveat"]
+    )
 
 
 def _conclusions(
@@ -102,19 +139,19 @@ def _conclusions(
     rejected = [rival.family for rival in rivals if rival.rejected]
     rejections = f", and reject {listing(rejected)}" if rejected else ""
     yield f"The data leave {listing(families)} as possible truths{rejections}."
-    table = table[table["rival"].isin([rival.label for rival in plausible])].dropna(subset="value")
+    table = table[table["rival"].isin([rival.label for rival in plausible])]
     for horizon in horizons:
         where = f"To {horizon:g}, {'inside' if horizon <= real.follow_up else 'beyond'} follow-up"
         for difference in _differences(real, families, horizon):
             yield f"{where}, {difference}"
         yield f"{where}, {_safe_models(_rmst_at(result, table, horizon), real.level - _POOR_COVERAGE)}"
-    yield from _least_bad(_rmst_at(result, table, horizons[-1]), horizons[-1])
+    yield from _least_bad(result, _rmst_at(result, table, horizons[-1]), horizons[-1])
 
 
 def commentary(
     real: SurvivalFit, rivals: Sequence[Rival], horizons: Sequence[float], result: Result
 ) -> list[Section]:
-    table = result.performance(["relative_bias", "coverage", "rmse"])
+    table = result.evidence[result.evidence["measure"].isin(["relative_bias", "coverage", "rmse"])]
     tables = [_grid(_rmst_at(result, table, horizon), f"RMST to {horizon:g}") for horizon in horizons]
     pictures = [
         Picture(
