@@ -19,7 +19,7 @@ manual: .venv/installed-dev  ## Run the examples in the README, the docs and the
 
 benchmarks: .venv/installed-dev  ## The measured figures in the docs. Allow 45 minutes on two cores.
 	for name in per_fit accuracy end_to_end sampler_cases kills effect_scans repairs misfit_check; do \
-	  $(BIN)/python benchmarks/$$name.py || exit 1; done
+	  PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null || { \

@@ -1,6 +1,6 @@
 """Whether the timed fits are as accurate as 1,000 independent draws.
 
-    python benchmarks/accuracy.py
+    PYTHONPATH=tests python benchmarks/accuracy.py
 
 Such draws miss a mean by 0.032 posterior SD, and a 97.5% point by 0.085. The exact posterior is 400,000
 pseudo-random importance draws, written in NumPy.

@@ -1,6 +1,6 @@
 """How close `correct` comes to the true prior's answer, on simulated genome scans.
 
-python benchmarks/effect_scans.py
+PYTHONPATH=tests python benchmarks/effect_scans.py
 """
 
 import pandas as pd

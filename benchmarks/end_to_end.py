@@ -1,6 +1,6 @@
 """Whole commands and long jobs, each in a fresh process, with their wall time and peak memory.
 
-    python benchmarks/end_to_end.py [NAME ...]
+    PYTHONPATH=tests python benchmarks/end_to_end.py [NAME ...]
 
 "Cold" means that nothing compiled is on disk. Set TRIAL to a file and its options, such as
 "bc.csv --time recyrs --event censrec --covariates group", to time `fit` and `stress` on it.
@@ -37,7 +37,7 @@ def timed(*arguments, cache=None, cores=None, expect=0):
     started = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, *map(str, arguments)],
-        env=os.environ | caches | {"PYTHONPATH": str(HERE) + os.pathsep + os.environ.get("PYTHONPATH", "")},
+        env=os.environ | caches | {"PYTHONPATH": str(HERE.parent / "tests")},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT if expect else subprocess.DEVNULL,
         text=True,

@@ -1,6 +1,6 @@
 """How far `fit`'s posterior medians are from flexsurv's maximum-likelihood estimates, in posterior SDs.
 
-    python benchmarks/flexsurv_agreement.py FOLDER
+    PYTHONPATH=tests python benchmarks/flexsurv_agreement.py FOLDER
 
 The folder has `survival/`, with the data sets and `flexsurv_fits.csv`. They are GPL, and not part of this
 project.

@@ -1,6 +1,6 @@
 """Whether a study that is killed at 20 random moments, and resumed each time, equals an unbroken one.
 
-python benchmarks/kills.py
+PYTHONPATH=tests python benchmarks/kills.py
 """
 
 import subprocess

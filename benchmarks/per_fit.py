@@ -1,6 +1,6 @@
 """The cost of each further fit, beside the peers', on one core.
 
-    python benchmarks/per_fit.py [WORKLOAD ...]
+    PYTHONPATH=tests python benchmarks/per_fit.py [WORKLOAD ...]
 
 Ours is the wall time of a long `Study.run` less that of a short one, so it includes generating the data,
 every guard, the summaries and the table. A peer's time is scaled to an ESS of 1,000.
@@ -23,7 +23,7 @@ import pandas as pd
 import misspec
 import peers
 import workloads as w
-from sampler_cases import CASES
+from hard_posteriors import CASES
 
 Workload = namedtuple(
     "Workload", "generate factory log_density dimension replicates peer_fits peer_factory", defaults=[None]

@@ -6,7 +6,7 @@ import pymc as pm
 from scipy import stats
 
 import misspec
-from sampler_cases import frozen
+from hard_posteriors import frozen
 
 
 def weibull_times(rng, n=30, shape=1.0):

@@ -15,7 +15,7 @@ import pytest
 import misspec
 from examples import assert_same
 from misspec import InputError, Method, RunError, Study
-from misspec.studies.run.store import Store
+from misspec.studies.storage.store import Store
 
 
 def make_study(prior_sd=5.0, spread=1.0, sizes=(10, 25), extra=False, hook=None, **options):

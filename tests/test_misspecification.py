@@ -6,12 +6,11 @@ from scipy import integrate, special
 
 import misspec
 from examples import exponential, measure, normal, normal_sample, run, t_interval
-from misfit_check import alarm_rates
+from misfit_studies import alarm_rates, heteroscedastic_study, weibull_study
 from misspec import InputError, Selection, SurvivalModel, Truth, robust
 from misspec.analysis.posterior.comparison import quick_loo
 from misspec.inference.samplers import Auto, Draws
 from misspec.models import FAMILIES, adjusted_spike_slab, spike_slab
-from repairs import heteroscedastic_study, weibull_study
 
 
 def test_pseudo_true_rates_match_their_closed_form():

@@ -6,13 +6,13 @@ import pytest
 from pytensor.compile.ops import wrap_py
 from scipy import special, stats
 
+import hard_posteriors
 import misspec
-import sampler_cases
 import workloads
 from examples import exact_exponential, exponential, normal, normal_sample, run, weibull_times
+from hard_posteriors import errors, exact_weibull, frozen
 from misspec import Method
 from misspec.inference.samplers import SAMPLERS, Draws, GibbsStep, MetropolisHastings, MetropolisHastingsStep
-from sampler_cases import errors, exact_weibull, frozen
 from workloads import small, small_data
 
 GENERAL = [name for name in SAMPLERS if name not in ("exact", "quadrature")]
@@ -36,15 +36,15 @@ def test_every_sampler_agrees_with_quadrature_on_the_weibull(sampler):
     assert_within_monte_carlo_error(run(small_data, Method(small, sampler), 2), exact_weibull)
 
 
-@pytest.mark.parametrize("name", sampler_cases.CASES)
+@pytest.mark.parametrize("name", hard_posteriors.CASES)
 def test_hard_posteriors_are_right_or_labelled(name):
-    counts = sampler_cases.run_case(name, 4)
+    counts = hard_posteriors.run_case(name, 4)
     assert counts["wrong"] == counts["failed"] == 0
     assert counts["ok"] == (0 if name == "schools-centred" else 4)
 
 
 def test_a_chain_on_a_posterior_with_two_modes_is_not_trusted():
-    case = sampler_cases.CASES["squared-lopsided"]
+    case = hard_posteriors.CASES["squared-lopsided"]
     estimates = run(case.generate, Method(case.factory, "metropolis-hastings"), 3).estimates
     assert set(estimates["reason"]) == {"the posterior has several modes"}
 
@@ -65,7 +65,7 @@ def test_a_failed_parameter_check_means_zero_density():
         return model
 
     def exact(y):
-        return sampler_cases.on_grid(lambda r: 2 * np.log(r) - r * y[:2].sum() - r**2 / 2, rate=(0, 8))
+        return hard_posteriors.on_grid(lambda r: 2 * np.log(r) - r * y[:2].sum() - r**2 / 2, rate=(0, 8))
 
     assert not errors(run(weibull_times, factory, 5), exact)["wrong"].any()
 

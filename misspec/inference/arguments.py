@@ -1,9 +1,12 @@
-"""Passing data and scenario values to a user's function by name."""
+"""Passing data and settings to a user's function by name, so that it cannot change them for anyone else."""
 
 import copy
 import functools
 import inspect
+import os
+import sysconfig
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +14,18 @@ import pandas as pd
 
 from misspec.errors import InputError, listing
 
+_UNCHANGEABLE = (int, float, str, bytes, np.generic, type(None))
+_CONTAINERS = (np.ndarray, list, tuple, dict, set, pd.Series, pd.DataFrame)
+_LARGEST_COPIED_SETTING = 2**20  # bytes
+_LIBRARY_FOLDERS = (
+    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1]) + os.sep,
+    str(Path(np.__file__).parents[1]) + os.sep,
+    "<frozen",
+)
 
-class Wants:
+
+class Signature:
     """The names that a function takes. `skip` counts the leading arguments that are passed by position."""
 
     def __init__(self, function: Callable[..., Any], skip: int = 0) -> None:
@@ -36,16 +49,53 @@ class Wants:
         if missing:
             sources = "; ".join(f"{source}: {listing(names, 40)}" for source, names in offered.items())
             raise InputError(
-                f"{who} takes {listing(map(repr, missing))}, which nothing supplies. Valid names are "
-                f"{sources}."
+                f"{who} takes {listing(map(repr, missing))}, which nothing supplies. "
+                f"Valid names are {sources}."
             )
 
 
+def _copy(value: Any, other: Callable[[Any], Any]) -> Any:
+    """A copy of containers to any depth. `other` deals with whatever else they hold."""
+    if isinstance(value, _UNCHANGEABLE):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value.copy(order="K")
+    if type(value) in (list, tuple):
+        return type(value)([_copy(item, other) for item in value])
+    if type(value) is dict:
+        return {key: _copy(item, other) for key, item in value.items()}
+    return copy.deepcopy(value) if isinstance(value, _CONTAINERS) else other(value)
+
+
+def _deep_copy(value: Any) -> Any:
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, copy.Error):  # such as an open file, which has no copy
+        return value
+
+
 def copied(data: Mapping[str, Any]) -> dict[str, Any]:
-    """Data that user code may change, or go on changing, without the other methods seeing it."""
-    mutable = (np.ndarray, list, dict, pd.Series, pd.DataFrame)
-    return {name: copy.copy(value) if isinstance(value, mutable) else value for name, value in data.items()}
+    """Data that a user's function may change as it likes."""
+    return {name: _copy(value, _deep_copy) for name, value in data.items()}
+
+
+def lent(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The same for a scenario's values. Objects keep their identity, and large arrays are read-only."""
+
+    def lend(value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.nbytes > _LARGEST_COPIED_SETTING:
+            view = value.view()
+            view.flags.writeable = False
+            return view
+        return _copy(value, lambda item: item)
+
+    return {name: lend(value) for name, value in settings.items()}
 
 
 def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
     return unwrapped(function.func) if isinstance(function, functools.partial) else function
+
+
+def is_library(path: str) -> bool:
+    """Whether a file of code is Python's, an installed package's or ours, and not the user's own."""
+    return path.startswith(_LIBRARY_FOLDERS)

@@ -1,8 +1,9 @@
 """What a run returns: its scores, its record, and the means to replay any replicate."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,22 +19,29 @@ from misspec.analysis.performance.table import LEFT_OUT
 from misspec.analysis.report.document import Report, Reportable, Section
 from misspec.analysis.report.study import study_report
 from misspec.analysis.tables import Table, write_csv
-from misspec.errors import InputError, check_choice
+from misspec.errors import InputError, check_choice, check_count
+from misspec.inference.cache import Cache
+from misspec.inference.posterior.outcomes import Fits
 from misspec.studies.diagnostics.pseudo_true import pseudo_true_table
-from misspec.studies.methods.single import datatree_of, sample_of
-from misspec.studies.run.ledger import Ledger
-from misspec.studies.run.runner import Engine, Task
-from misspec.studies.run.store import Store
+from misspec.studies.methods.fitting import fit_many, sample_of
+from misspec.studies.run.finished import FinishedBatches
+from misspec.studies.run.rows import DATA_COLUMN, RESERVED_NAMES
+from misspec.studies.run.runner import Runner, Task
 from misspec.studies.scenarios import label_of, label_table
 from misspec.studies.scoring import Rule
+from misspec.studies.storage.store import Store
 
 _SHOWN_ROWS = 60
+_INTERRUPTED = "The run was interrupted, and these are the replicates that it finished."
 
 
-def _estimand(label: str, record: dict[str, Any]) -> Estimand:
-    name, _, inside = label.partition("[")
-    name, *coords = record.get("estimands", {}).get(label) or [name, *filter(None, inside[:-1].split(", "))]
-    return Estimand(name, tuple(coords))
+@dataclass
+class Live:
+    """The study's code, which a result has only in the process that ran it."""
+
+    runner: Runner
+    commentary: Callable[["Result"], Sequence[Section]] | None
+    store: Store | None
 
 
 @dataclass(repr=False, eq=False)
@@ -44,37 +52,42 @@ class Result(Scores, Reportable):
     """Seconds spent on each method in each scenario, without compilation."""
     notes: list[str]
     complete: bool = True
-    _engine: Engine | None = None
-    _commentary: Callable[["Result"], Sequence[Section]] | None = None
-    _store: Store | None = None
+    _live: Live | None = None
     _pseudo_true: pd.DataFrame | None = field(default=None, init=False)
 
     @classmethod
     def of(
-        cls, estimates: pd.DataFrame, record: dict[str, Any], ledger: Ledger, complete: bool, *live: Any
+        cls,
+        record: dict[str, Any],
+        finished: FinishedBatches,
+        complete: bool,
+        wanted: Mapping[str, int] | None = None,
+        notes: Sequence[str] = (),
+        live: Live | None = None,
     ) -> "Result":
-        notes = list(ledger.notes) + (
-            [] if complete else ["The run was interrupted, and these are the replicates that it finished."]
+        scenarios, methods = record["scenarios"], list(record["methods"])
+        notes = [*finished.notes(scenarios, methods), *([] if complete else [_INTERRUPTED]), *notes]
+        timings = finished.timings(scenarios, methods)
+        estimates = finished.estimates(scenarios, methods, wanted, release=True)
+        names = list(next(iter(scenarios.values())))
+        elements = {label: Estimand(own[0], tuple(own[1:])) for label, own in record["estimands"].items()}
+        numeric = [name for name in estimates if estimates[name].dtype == float]
+        outputs = [name for name in numeric if name not in (*names, *RESERVED_NAMES)]
+        return cls(
+            estimates, names, record["level"], elements, outputs, record, timings, notes, complete, live
         )
-        names = list(next(iter(record["scenarios"].values())))
-        elements = {label: _estimand(label, record) for label in estimates["estimand"].unique()}
-        timings = ledger.timings()
-        return cls(estimates, names, record["level"], elements, [], record, timings, notes, complete, *live)
 
     def __getstate__(self) -> dict[str, Any]:
         # Compiled code does not pickle, so a copy is like a result loaded from its folder.
-        return {k: v for k, v in vars(self).items() if k != "sections"} | {
-            "_engine": None,
-            "_commentary": None,
-        }
+        return {name: value for name, value in vars(self).items() if name != "sections"} | {"_live": None}
 
-    def _live(self, wish: str) -> Engine:
-        if self._engine is None:
+    def _runner(self, wish: str) -> Runner:
+        if self._live is None:
             raise InputError(
-                f"To {wish}, the study's code is needed. Run the study again with the same `out`: it refits "
-                "nothing."
+                f"To {wish}, the study's code is needed. Run the study again with the same `out`, "
+                "which resumes it."
             )
-        return self._engine
+        return self._live.runner
 
     def _scenario_index(self, values: dict[str, Any]) -> int:
         labels = label_table(list(self.record["scenarios"].values()))
@@ -90,36 +103,45 @@ class Result(Scores, Reportable):
 
         Its group `estimates` repeats the fit's rows, recomputed.
         """
-        engine, index = self._live("replay a replicate"), self._scenario_index(scenario)
-        method = method or (self.methods[0] if len(self.methods) == 1 else None)
-        check_choice("method", method, engine.methods)
-        batch = engine.cell(index).batch([replicate])
-        if not len(batch):
-            raise InputError(f"Replicate {replicate} was dropped: {batch.dropped[replicate]}.")
-        tree = datatree_of(sample_of(engine.methods[str(method)], batch), batch)
-        finished = engine.run(Task(index, np.array([replicate]), (str(method),)))
-        rows = finished.table.drop_columns(["scenario", "replicate", "method"]).to_pydict()
-        tree["estimates"] = xr.Dataset({name: ("estimand", values) for name, values in rows.items()})
+        runner, index = self._runner("replay a replicate"), self._scenario_index(scenario)
+        check_count("The replicate", replicate, 0, 2**62)
+        if method is None:
+            method = self.methods[0] if len(self.methods) == 1 else ""
+        check_choice("method", method, runner.methods)
+        simulator = runner.simulator(index)
+        replicates = simulator.simulate([replicate])
+        if replicates.dropped:
+            raise InputError(f"Replicate {replicate} was dropped: {replicates.dropped[replicate].reason}.")
+        with runner.working():
+            tree = sample_of(fit_many(runner.methods[method], simulator.batch(replicates))).datatree()
+        rows = runner.run(Task(index, np.array([replicate]), (method,))).table.to_pydict()
+        shown = [name for name in rows if name not in ("scenario", "replicate", "method", DATA_COLUMN)]
+        tree["estimates"] = xr.Dataset({name: ("estimand", rows[name]) for name in shown})
         return tree
 
     def densities(
         self, estimand: str | None, replicate: int | None = None, **scenario: Any
     ) -> tuple[str, dict[str, Any]]:
         """For `plots.posteriors`: each method's posterior for one data set of each chosen scenario."""
-        engine, estimand = self._live("draw posteriors"), estimand or self.main_estimands[0]
+        runner = self._runner("draw posteriors")
+        estimand = estimand or self.main_estimands[0]
         check_choice("estimand", estimand, self.estimands)
-        chosen, found = self.select(self.scenarios, **scenario)[:12], {}
-        titles = self.scenario_texts(
-            chosen, [name for name in self.varying if len(chosen) == 1 or chosen[name].nunique() > 1]
-        )
-        for title, values in zip(titles, chosen.to_dict("index").values(), strict=True):
-            found[title] = engine.densities(self._scenario_index(values), replicate, estimand)
-        return estimand, found
+        if replicate is not None:
+            check_count("The replicate", replicate, 0, 2**62)
+        chosen = self.select(self.scenarios, **scenario)[:12]
+        differing = [name for name in self.varying if len(chosen) == 1 or chosen[name].nunique() > 1]
+        titles = self.scenario_texts(chosen, differing)
+        with runner.working():
+            return estimand, {
+                title: _densities(runner, self._scenario_index(values), replicate, self.elements[estimand])
+                for title, values in zip(titles, chosen.to_dict("index").values(), strict=True)
+            }
 
     def data(self, replicate: int, **scenario: Any) -> dict[str, Any] | None:
         """The data of one replicate, or None if it was dropped."""
-        batch = self._live("regenerate data").cell(self._scenario_index(scenario)).batch([replicate])
-        return batch.data[0] if len(batch) else None
+        check_count("The replicate", replicate, 0, 2**62)
+        simulator = self._runner("regenerate data").simulator(self._scenario_index(scenario))
+        return simulator.simulate([replicate]).data.get(replicate)
 
     def pseudo_true(self, datasets: int = 4000) -> pd.DataFrame:
         """The values that each model converges to in each scenario, with their numerical `error`.
@@ -127,11 +149,10 @@ class Result(Scores, Reportable):
         They maximise the log-likelihood pooled over `datasets` simulated data sets. The latest table is
         the one that `performance(against="pseudo-truth")` uses.
         """
-        self._pseudo_true = pseudo_true_table(self._live("compute pseudo-true values"), datasets)
-        if self._store:
-            self._store.put_table(
-                "pseudo_true", pa.Table.from_pandas(self._pseudo_true, preserve_index=False)
-            )
+        self._pseudo_true = pseudo_true_table(self._runner("compute pseudo-true values"), datasets)
+        if self._live and self._live.store:
+            table = pa.Table.from_pandas(self._pseudo_true, preserve_index=False)
+            self._live.store.put_table("pseudo_true", table)
         return self._pseudo_true.copy()
 
     def _against(self, target: str) -> pd.DataFrame:
@@ -145,7 +166,8 @@ class Result(Scores, Reportable):
     @cached_property
     def sections(self) -> list[Section]:
         """What the study has to say about itself, if anything."""
-        return list(self._commentary(self)) if self._commentary and self.complete else []
+        commentary = self._live and self._live.commentary
+        return list(commentary(self)) if commentary and self.complete else []
 
     @property
     def heading(self) -> list[str]:
@@ -171,7 +193,7 @@ class Result(Scores, Reportable):
 
     def _report(self) -> Report:
         rules = [Rule(**rule).describe(name) for name, rule in self.record["decisions"].items()]
-        replay = self.replay if self._engine else None
+        replay = self.replay if self._live else None
         return study_report(self, self.record, self.heading, rules, self.sections, replay)
 
     def _write_tables(self, folder: Path) -> None:
@@ -179,14 +201,33 @@ class Result(Scores, Reportable):
         write_csv(self.performance(), folder / "performance.csv")
 
 
+def _densities(
+    runner: Runner, index: int, replicate: int | None, estimand: Estimand
+) -> tuple[dict[str, Any], float]:
+    """For one data set, each method's weighted draws of an estimand, and its true value."""
+    simulator = runner.simulator(index)
+    replicates = simulator.simulate(list(simulator.pilot.data)[:1] if replicate is None else [replicate])
+    batch = replace(simulator.batch(replicates), shared_fits=Cache())
+    by_method, truth = {}, np.nan
+    for name, method in runner.methods.items() if replicates.data else ():
+        targets = runner.targets[simulator.scenario.key, name]
+        for target in (target for target in targets if estimand in target.elements):
+            element = target.elements.index(estimand)
+            with suppress(Exception):  # the table of estimates has the reason why this fit failed
+                truth = target.read(replicates.truths[batch.ids[0]][target.name])[element]
+                (fits,) = (found for found in fit_many(method, batch) if isinstance(found, Fits))
+                place = target.places(fits.labels.get(target.name, ())).tolist().index(element)
+                by_method[name] = fits.marginals([own.name for own in targets])[target.name].weighted(place)
+    return by_method, truth
+
+
 def load(folder: str | os.PathLike[str]) -> Result:
     """Everything stored in a folder by `run(out=folder)`. It needs none of the study's code."""
     store = Store(folder)
-    record = store.record()
-    ledger = Ledger(record["scenarios"], list(record["methods"]))
-    for table, about in store.batches():
-        ledger.add(table, about)
-    result = Result.of(ledger.estimates(release=True), record, ledger, True)
+    record, finished = store.read()
+    for key, parts in finished.parts.items():  # a failed audit voids what faster routes gave before it
+        finished.parts[key] = [part for part in parts if part.about["route"] >= record["route"]]
+    result = Result.of(record, finished, record["complete"])
     if (stored := store.get_table("pseudo_true")) is not None:
         result._pseudo_true = stored.to_pandas()
     return result

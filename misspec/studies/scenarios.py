@@ -6,6 +6,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,25 @@ class Scenario:
     values: Mapping[str, Any]
     labels: Mapping[str, Label]
 
-    @property
+    @cached_property
     def key(self) -> str:
         """The same for equal values, whatever their order, and whether 1 is written as 1 or 1.0."""
         canonical = {n: float(v) if isinstance(v, int | float) else v for n, v in self.labels.items()}
         return hashlib.sha256(json.dumps(canonical, sort_keys=True).encode()).hexdigest()[:16]
+
+    def entropy(self, seed: int) -> np.ndarray:
+        """All that the random numbers of its replicates depend on."""
+        key = self.key
+        return np.array([seed & 0xFFFFFFFF, seed >> 32, int(key[:8], 16), int(key[8:], 16)], np.uint32)
+
+    def fit_seeds(self, seed: int, replicates: np.ndarray) -> np.ndarray:
+        """A seed for each replicate's fits, apart from the stream that generates its data."""
+        base = np.random.SeedSequence(self.entropy(seed)).generate_state(1, np.uint64)
+        values = base + replicates.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        # The SplitMix64 finaliser makes unrelated numbers of consecutive ones.
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
+        return ((values ^ (values >> np.uint64(31))) >> np.uint64(1)).astype(np.int64)
 
     def __str__(self) -> str:
         return (
@@ -71,7 +86,7 @@ def _rows(scenarios: Scenarios) -> Iterable[dict[str, tuple[Label, Any]]]:
         if (size := math.prod(map(len, grid.values()))) > MOST_SCENARIOS:
             raise InputError(f"The grid has {size:,} scenarios, and the limit is {MOST_SCENARIOS:,}.")
         return (dict(zip(grid, row, strict=True)) for row in itertools.product(*grid.values()))
-    rows = list(scenarios)
+    rows: list[Any] = list(scenarios) if isinstance(scenarios, Iterable) else [scenarios]
     if not all(isinstance(row, Mapping) and row.keys() == rows[0].keys() for row in rows):
         raise InputError("Scenarios are a dict of lists, or a list of dicts that all have the same names.")
     return ({name: _levels(name, [row[name]])[0] for name in rows[0]} for row in rows)
@@ -105,15 +120,10 @@ def label_table(labels: Sequence[Mapping[str, Label]]) -> pd.DataFrame:
     return table
 
 
-def revive(stored: Mapping[str, Mapping[str, Label]], current: Sequence[Scenario]) -> Scenario | None:
-    """A stored scenario that can be run again, if none of the current ones is stored."""
-    if any(scenario.key in stored for scenario in current):
-        return None
+def revive(labels: Mapping[str, Label], current: Sequence[Scenario]) -> Scenario | None:
+    """A stored scenario, if its labels are plain values or those of the current scenarios' objects."""
     known = {(name, s.labels[name]): value for s in current for name, value in s.values.items()}
     plain = {name for name, value in current[0].values.items() if value is current[0].labels[name]}
-    for labels in stored.values():
-        if labels.keys() == current[0].labels.keys() and all(
-            n in plain or (n, v) in known for n, v in labels.items()
-        ):
-            return Scenario({name: known.get((name, value), value) for name, value in labels.items()}, labels)
+    if all(name in plain or (name, text) in known for name, text in labels.items()):
+        return Scenario({name: known.get((name, text), text) for name, text in labels.items()}, labels)
     return None

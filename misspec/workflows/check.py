@@ -2,28 +2,23 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
 
-from misspec.analysis.posterior.marginals import Reported
 from misspec.analysis.tables import Table
 from misspec.errors import InputError
-from misspec.inference.information import Information
-from misspec.inference.outcomes import Known, Outcome
-from misspec.inference.problem import Draws
-from misspec.inference.sample import Sample
+from misspec.inference.posterior.information import Information
+from misspec.inference.posterior.sample import Sample
 from misspec.models.math.numeric import PYTHON_MODE
-from misspec.studies.methods.protocol import Estimator, Offer
-from misspec.studies.methods.repairs import OnPointwise, informed
-from misspec.studies.methods.single import checked_sample
-from misspec.studies.run.batches import Cell
+from misspec.studies.methods.fitting import Dataset
+from misspec.studies.methods.protocol import MethodLike
+from misspec.workflows.posterior import checked_sample
 
 _SENSITIVE = 0.05  # the threshold of Kallioinen et al. (2024)
 REPLICATED = 200
@@ -63,7 +58,7 @@ class Predictive:
 
 def information_reading(sample: Sample) -> Reading:
     try:
-        information = Information.of(sample.draws, 0)
+        information = Information.of(sample.draws)
     except ValueError as error:
         return Reading("information matrix", False, f"Not available: {error}")
     low, high = information.ratio_interval(0.95)
@@ -84,7 +79,10 @@ def information_reading(sample: Sample) -> Reading:
 
 def sensitivity_reading(sample: Sample) -> Reading:
     """ArviZ's power scaling: how far each parameter moves when the prior or the likelihood gains weight."""
-    log_prior, log_likelihood = sample.log_prior_and_likelihood()
+    try:
+        log_prior, log_likelihood = sample.log_prior_and_likelihood()
+    except InputError as error:
+        return Reading("sensitivity", False, f"Not available: {error}")
     names = sample.parameters
     variables = sample.variables
     tree = az.from_dict(
@@ -96,11 +94,10 @@ def sensitivity_reading(sample: Sample) -> Reading:
     )
 
     def moves(group: str) -> dict[str, float]:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                found = az.psense(tree, group=group)
-        except ValueError:  # the terms are constant, as a flat prior's are, so scaling them changes nothing
+        if np.ptp(tree[f"log_{group}"]["all"].to_numpy()) < 1e-9:  # scaling a flat density changes nothing
             return dict.fromkeys(names, 0.0)
+        with warnings.catch_warnings(action="ignore"):
+            found = az.psense(tree, group=group)
         return {name: float(found[name].max()) for name in names}
 
     prior, likelihood = moves("prior"), moves("likelihood")
@@ -173,41 +170,8 @@ def readings_table(readings: Mapping[str, Collection[Reading]], caption: str) ->
     return Table(frame if len(readings) > 1 else frame.drop(columns="model"), caption)
 
 
-def check(method: Estimator | Callable[..., Any], data: Mapping[str, Any], seed: int = 0) -> Table:
-    """Fit a factory to real data, and read its posterior predictive, information-matrix and sensitivity
-    checks.
-    """
-    sample = checked_sample(method, data, seed)[0]
-    return readings_table(
-        {"": [_observed_predictive(sample), information_reading(sample), sensitivity_reading(sample)]},
-        "Checks on the fit.",
-    )
-
-
-class InformationRatio(OnPointwise):
-    """The information-matrix check as a method of a study, with the estimand `information_ratio`.
-
-    With its null value set to 1, the rejection rate is the check's false-alarm rate or power.
-    """
-
-    def describe(self) -> str:
-        return f"The information-matrix check of: {self.base.describe()}"
-
-    def offer(self, name: str, cell: Cell, wanted: Mapping[str, Any]) -> Offer:
-        offer = super().offer(name, cell, {})
-        if "information_ratio" not in wanted and not offer.error:
-            raise InputError(f"Method {name!r} needs a true value named 'information_ratio'.")
-        return (
-            offer
-            if offer.error
-            else Offer(["information_ratio"], {"information_ratio": ()}, takes=offer.takes)
-        )
-
-    def rework(self, draws: Draws, level: float) -> Iterator[Outcome]:
-        found, failures = informed(draws)
-        yield from failures
-        if found:
-            places = np.array(list(found))
-            ratio, lower, upper = np.transpose([(i.ratio, *i.ratio_interval(level)) for i in found.values()])
-            answer = Reported(ratio, lower, upper, np.full(len(places), np.nan), level)
-            yield Known(draws.positions[places], {"information_ratio": answer}, **draws.columns_of(places))
+def check(method: MethodLike, data: Dataset, seed: int = 0) -> Table:
+    """Fit a factory to real data, and read its predictive, information-matrix and sensitivity checks."""
+    sample = checked_sample(method, data, seed)
+    readings = [_observed_predictive(sample), information_reading(sample), sensitivity_reading(sample)]
+    return readings_table({"": readings}, "Checks on the fit.")

@@ -1,6 +1,7 @@
 """Summaries and HPD sets of weighted draws."""
 
 import itertools
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -17,6 +18,12 @@ _STARTS = 21  # left ends tried for the shortest interval
 _SCREEN = np.linspace(_EDGE, 1 - _EDGE, 41)  # quantiles that screen for a point mass or a second mode
 _CELLS = 400
 _SMALLEST_ATOM = 0.02  # lighter ties are taken for a chain's rejections
+_WIDE_SD = 0.4  # an SD as a share of the central 95%, which is 0.26 for a normal
+_LARGEST_SHARE = 0.25  # of the variance, from one point
+_LARGEST_PULL = 0.01  # of one point on the mean, as a share of the central 95%
+
+type Bounds = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""Given data sets, elements, and a mask of each one's outer draws: the bound beyond those, or NaN."""
 
 
 def normalised(log_weights: np.ndarray) -> np.ndarray:
@@ -86,7 +93,22 @@ def _valley_depth(spacings: np.ndarray) -> np.ndarray:
 class WeightedDraws:
     """`values[row, draw]` with weights that sum to one in each row."""
 
+    @classmethod
+    def by_element(
+        cls, values: np.ndarray, weights: np.ndarray, bounds: Bounds | None = None
+    ) -> "WeightedDraws":
+        """values[data set, draw, ...] as one row for each data set and element."""
+        count, points = weights.shape
+        elements = np.moveaxis(values.reshape(count, points, -1), 1, 2)
+        width = elements.shape[1]
+        draws = cls(
+            elements.reshape(-1, points), weights if width == 1 else np.repeat(weights, width, axis=0)
+        )
+        draws._bounds = bounds and (lambda rows, is_outer: bounds(rows // width, rows % width, is_outer))
+        return draws
+
     def __init__(self, values: np.ndarray, weights: np.ndarray) -> None:
+        self._bounds: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
         self.whole_numbers = values.dtype.kind in "iub"
         # Far out, where a point counts for nothing, its value may have overflowed.
         anchors = np.take_along_axis(values, weights.argmax(axis=1)[:, None], axis=1)
@@ -101,6 +123,35 @@ class WeightedDraws:
     def mass(self, threshold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         column = threshold[:, None]
         return np.vecdot(self.weights, self.values < column), np.vecdot(self.weights, self.values > column)
+
+    def mass_error(self, floor: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
+        """The Monte Carlo SE of the probability between two values, were the points independent."""
+        inside = (self.values > floor[:, None]) & (self.values < ceiling[:, None])
+        influence = self.weights * (inside - np.vecdot(self.weights, inside)[:, None])
+        return np.sqrt(np.vecdot(influence, influence))
+
+    def _reach_bound(self, ends: np.ndarray, outer: np.ndarray, side: int) -> None:
+        """Where a set ends at the outermost draws, and a bound lies just beyond them, move it there.
+
+        `outer` has quantiles from the outermost inwards, and `side` is -1 for lower ends and 1 for upper.
+        """
+        rows = np.flatnonzero((side * ends >= side * outer[:, 0]) & np.isfinite(ends))
+        if self._bounds and len(rows):
+            inner = outer[rows, _STARTS // 2]
+            bound = self._bounds(rows, side * self.values[rows] >= side * inner[:, None])
+            gap = side * (bound - ends[rows])
+            is_near = (gap > 0) & (gap <= side * (ends[rows] - inner) / 2)
+            ends[rows[is_near]] = bound[is_near]
+
+    def _rests_on_few(self, mean: np.ndarray, sd: np.ndarray, width: np.ndarray) -> np.ndarray:
+        """Whether one point sets much of the mean and the variance, as in a tail that has no mean."""
+        doubtful = np.zeros(len(mean), bool)
+        rows = np.flatnonzero((sd > _WIDE_SD * width) & (width > 0) & np.isfinite(mean))
+        apart = np.abs(self.values[rows] - mean[rows, None])
+        pull = self.weights[rows] * apart
+        is_heavy = ~((pull * apart).max(axis=1) < _LARGEST_SHARE * sd[rows] ** 2)
+        doubtful[rows] = is_heavy & (pull.max(axis=1) > _LARGEST_PULL * width[rows])
+        return doubtful
 
     @np.errstate(all="ignore")
     def summary(self, level: float, kind: IntervalKind) -> Summary:
@@ -127,7 +178,13 @@ class WeightedDraws:
                     sets.put(row, _likeliest_integers(values[row], weights[row], level))
                 elif region := _irregular_set(values[row], weights[row], level):
                     sets.put(row, region)
-        return Summary(mean, screen[:, len(_SCREEN) // 2], sd, sets)
+        if kind != "equal-tailed" and not self.whole_numbers:
+            self._reach_bound(sets.lower, lows, -1)
+            self._reach_bound(sets.upper, highs[:, ::-1], 1)
+        summary = Summary(mean, screen[:, len(_SCREEN) // 2], sd, sets)
+        if (doubtful := self._rests_on_few(mean, sd, screen[:, -2] - screen[:, 1])).any():
+            summary.reasons = np.where(doubtful, "its mean rests on a few points far in a tail", "")
+        return summary
 
 
 def _likeliest_integers(values: np.ndarray, weights: np.ndarray, level: float) -> HPDSet:
@@ -183,7 +240,6 @@ def _shortest_cover(edges: np.ndarray, valleys: list[int], cells: int) -> list[t
     bounds = [0, *(cell + 1 for cell in valleys), len(edges) - 1]
     spacings = np.diff(edges)
     # Narrow cells are dense ones. Each mode gets as many cells as it has among the narrowest.
-
     taken = np.zeros(len(spacings), bool)
     taken[np.argsort(spacings, kind="stable")[:cells]] = True
     pieces = []
@@ -198,7 +254,9 @@ def hpd_set(draws: ArrayLike, level: float = 0.95, weights: ArrayLike | None = N
     """The highest posterior density set of some draws: its point masses, and one interval for each mode."""
     check_probability("The level", level)
     values = np.ravel(draws)
-    if not values.size or np.isnan(values).any():
-        raise InputError("An HPD set needs at least one draw, and no missing ones.")
+    if values.dtype.kind not in "fiub" or not values.size or np.isnan(values).any():
+        raise InputError("An HPD set needs at least one draw, and all must be numbers.")
     masses = np.ones(len(values)) if weights is None else np.ravel(weights)
+    if masses.shape != values.shape or not (masses.dtype.kind in "fiub" and masses.min() >= 0 < masses.sum()):
+        raise InputError("There must be a weight for each draw. None may be negative, and not all zero.")
     return WeightedDraws(values[None], (masses / masses.sum())[None]).summary(level, "hpd").sets[0]

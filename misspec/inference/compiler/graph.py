@@ -1,27 +1,25 @@
 """A PyMC model as expressions of one unconstrained parameter vector."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import copy
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.initial_point import make_initial_point_expression
 from pymc.pytensorf import rvs_in_graph
-from pytensor.graph import ancestors, graph_replace
-from pytensor.tensor.math import Sum
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, graph_inputs, graph_replace
+from pytensor.tensor.math import Sum, variadic_add
 
 from misspec.errors import InputError
-from misspec.inference.compiler.masks import masks_of
-from misspec.models.math.numeric import PYTHON_MODE, Tensor, evaluate, python_function
+from misspec.models.math.numeric import PYTHON_MODE, Tensor, evaluate
 
-LIFTED_CONSTANT = "constant"
-"""Starts the name of a slot that was a constant in an ordinary build, and so may be a prior's and not data.
-"""
-WEIGHTS = "weights"
-FLAT_PRIOR_REACH = 10.0
+_FLAT_PRIOR_REACH = 10.0
 
 
 def variable_names(model: pm.Model) -> list[str]:
@@ -39,47 +37,93 @@ def reassemble(
     observed: Mapping[str, Any] | None = None,
     deterministics: bool = True,
 ) -> pm.Model:
-    """A copy of a model with some parts of its graph replaced, or with other `observed` values by name."""
+    """A copy of a model with some parts of its graph replaced, or with other `observed` values by name.
+
+    PyMC's own `fgraph_from_model` refuses any model that has initial values.
+    """
     values = [model.rvs_to_values[rv] for rv in model.observed_RVs]
     parts = [*model.basic_RVs, *model.potentials, *model.deterministics, *values]
     replaced = graph_replace(parts, replacements, strict=False) if replacements else parts
     new = dict(zip(parts, replaced, strict=True))
-    with pm.Model(model=None, check_bounds=model.check_bounds) as copy:
+    with pm.Model(model=None, check_bounds=model.check_bounds) as twin:
         for rv in model.free_RVs:
-            copy.register_rv(
+            twin.register_rv(
                 new[rv],
                 rv.name,
                 default_transform=model.rvs_to_transforms[rv],
                 initval=model.rvs_to_initial_values[rv],
             )
         for rv, value in zip(model.observed_RVs, values, strict=True):
-            copy.register_rv(new[rv], rv.name, observed=(observed or {}).get(rv.name, new[value]))
+            twin.register_rv(new[rv], rv.name, observed=(observed or {}).get(rv.name, new[value]))
         for potential in model.potentials:
             pm.Potential(potential.name, new[potential])
         for deterministic in model.deterministics if deterministics else ():
             pm.Deterministic(deterministic.name, new[deterministic])
-    return copy
+    return twin
+
+
+def snapshot(outputs: Sequence[Tensor], slots: Collection[Tensor] = ()) -> dict[Tensor, Tensor]:
+    """A private constant for each array in a graph that its owner might change later."""
+    arrays = [v for v in graph_inputs(outputs) if isinstance(v.type, pt.TensorType) and v not in slots]
+    values = {v: v.get_value() for v in arrays if isinstance(v, SharedVariable)}
+    values |= {v: v.data.copy() for v in arrays if isinstance(v, Constant) and v.data.size > 1}
+    return {variable: pt.TensorConstant(variable.type, value) for variable, value in values.items()}
 
 
 class ModelGraph:
     """The log density, variables and likelihood terms of a model, as functions of `point` and `slots`.
 
-    `slots` are the shared variables that hold a data set.
+    `slots` are the shared variables that stand for a data set. All else is fixed when the graph is made, so
+    a later `pm.set_data` changes nothing.
     """
 
     def __init__(self, model: pm.Model, slots: Sequence[Tensor] = ()) -> None:
         if not model.free_RVs:
             raise InputError("The model has no free parameters.")
-        self.model, self.slots = model, list(slots)
+        self.model = model
+        self.slots = list(slots)
         self.value_vars = [model.rvs_to_values[rv] for rv in model.free_RVs]
         self.discrete = bool(model.discrete_value_vars)
+        names = [variable.name for variable in model.basic_RVs + model.potentials]
+        self.terms: dict[str, Tensor] = dict(zip(names, model.logp(sum=False), strict=True))
+        """Each variable's and potential's part of the log density, by the model's value variables."""
         initvals = {rv: v for rv, v in model.rvs_to_initial_values.items() if not isinstance(v, str)}
-        self._starts = self._initial_points(initvals)
+        starts = self._initial_points(initvals)
+        self._fixed = snapshot([*self.terms.values(), *starts, *model.deterministics], self.slots)
+        self._starts = graph_replace(starts, self._fixed, strict=False)
         self.shapes = [start.shape for start in evaluate(self._starts)]
         self._ends = np.cumsum([0, *(int(np.prod(shape)) for shape in self.shapes)])
         self.dimension = int(self._ends[-1])
         self.point = pt.vector("point", shape=(self.dimension,))
         self._pieces = dict(zip(self.value_vars, self.split(self.point), strict=True))
+        self.is_standardised = np.zeros(self.dimension, bool)
+        """The coordinates of the point that are not the model's own."""
+
+    @property
+    def parameters(self) -> list[str]:
+        return [rv.name for rv in self.model.free_RVs]
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each coordinate of the point, its variable's place among the parameters."""
+        return np.repeat(np.arange(len(self.shapes)), np.diff(self._ends))
+
+    @cached_property
+    def is_flat(self) -> np.ndarray:
+        """Whether each coordinate of the point has an improper prior."""
+        return np.array([has_flat_prior(rv) for rv in self.model.free_RVs])[self.owners]
+
+    def extended(self, name: str, term: Tensor, slot: Tensor) -> "ModelGraph":
+        """The same graph with one more term, which reads one more slot."""
+        twin = copy.copy(self)
+        twin.slots = [*self.slots, slot]
+        twin.terms = self.terms | {name: term}
+        return twin
+
+    @property
+    def own_point(self) -> Tensor:
+        """The point in the model's own coordinates."""
+        return pt.concatenate([piece.ravel() for piece in self._pieces.values()])
 
     def split(self, point: Any) -> list[Any]:
         """Cut a parameter vector into the values of the model's free variables."""
@@ -95,8 +139,9 @@ class ModelGraph:
             return_transformed=True,
         )
 
-    def _of_point(self, outputs: Iterable[Tensor]) -> list[Tensor]:
-        return graph_replace(list(outputs), self._pieces, strict=False)
+    def of_point(self, outputs: Iterable[Tensor]) -> list[Tensor]:
+        """Expressions of the model's value variables, as expressions of the point."""
+        return graph_replace(list(outputs), self._pieces | self._fixed, strict=False)
 
     @cached_property
     def start(self) -> Tensor:
@@ -105,9 +150,20 @@ class ModelGraph:
             return pt.zeros(self.dimension)
         return pt.concatenate([start.ravel().astype("float64") for start in self._starts])
 
-    @cached_property
+    @property
     def logp(self) -> Tensor:
-        return self._of_point([self.model.logp()])[0]
+        return self.total(self.terms)
+
+    def logp_with_own_data(self, point: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The log density at another point, with new shared variables for a sampler that sets its data."""
+        own = [pytensor.shared(slot.get_value(), slot.name, shape=slot.type.shape) for slot in self.slots]
+        replacements = {self.point: point, **dict(zip(self.slots, own, strict=True))}
+        return graph_replace(self.logp, replacements, strict=False), own
+
+    def total(self, names: Iterable[str]) -> Tensor:
+        """The sum of some terms of the log density."""
+        sums = [self.terms[name].sum() for name in names]
+        return self.of_point([variadic_add(*sums) if sums else pt.zeros(())])[0]
 
     @cached_property
     def _natural_coordinates(self) -> list[tuple[Tensor, Tensor, Any]]:
@@ -124,107 +180,65 @@ class ModelGraph:
         values = dict(zip(self.model.free_RVs, self.value_vars, strict=True))
         values.update({rv: rv for rv, _, _ in self._natural_coordinates})
         joined = pt.concatenate([value.ravel() for value in values.values()])
-        return self._of_point(self.model.replace_rvs_by_values([joined]))[0]
+        return self.of_point(self.model.replace_rvs_by_values([joined]))[0]
 
-    @cached_property
+    @property
     def from_natural(self) -> list[Tensor]:
         """For a point on the natural scale: the unconstrained point, and the log density there."""
         natural = {rv: piece for rv, piece, _ in self._natural_coordinates}
-        pieces, log_jacobian = dict(self._pieces), pt.zeros(())
+        pieces = dict(self._pieces)
+        log_jacobian = pt.zeros(())
         for rv, piece, transform in self._natural_coordinates:
             free = transform.forward(piece, *rv.owner.inputs)
             log_jacobian += transform.log_jac_det(free, *rv.owner.inputs).sum()
             pieces[self.model.rvs_to_values[rv]] = free
         joined = pt.concatenate([piece.ravel() for piece in pieces.values()])
         outputs = graph_replace([joined, log_jacobian], natural, strict=False)
-        joined, log_jacobian = self._of_point(self.model.replace_rvs_by_values(outputs))
+        joined, log_jacobian = self.of_point(self.model.replace_rvs_by_values(outputs))
         return [joined, graph_replace(self.logp, {self.point: joined}) - log_jacobian]
 
     def variables(self, names: Sequence[str]) -> list[Tensor]:
-        return self._of_point(self.model.replace_rvs_by_values([self.model[name] for name in names]))
+        return self.of_point(self.model.replace_rvs_by_values([self.model[name] for name in names]))
 
     @cached_property
-    def everything(self) -> Callable[[np.ndarray], list[np.ndarray]]:
-        """The log density and all the variables at one point, for checking one graph against another."""
-        return python_function([self.point], [self.logp, *self.variables(variable_names(self.model))])
+    def natural_log_prior(self) -> Tensor:
+        """The parameters' own density on the scale on which it was stated, with no Jacobian."""
+        return self.of_point([self.model.logp(self.model.free_RVs, jacobian=False)])[0]
 
-    @cached_property
-    def log_prior(self) -> Tensor:
-        """The prior's density in unconstrained space, where a vague prior on a scale is nearly flat."""
-        return self._of_point([self.model.logp(self.model.free_RVs)])[0]
+    def term_vector(self, name: str) -> Tensor | None:
+        """A term of the log density with an element for each row, or None if it is one number."""
+        term = _before_summing(self.terms[name])
+        if term.ndim == 0:
+            return None
+        return term.sum(axis=tuple(range(1, term.ndim))) if term.ndim > 1 else term
 
-    @cached_property
-    def log_likelihood(self) -> Tensor:
-        return self._of_point([pt.add(0.0, *(term.sum() for term in self._likelihood_terms))])[0]
+    def pointwise_by_value(self, groups: Iterable[Iterable[str]]) -> Tensor:
+        """Each subject's log-likelihood. The terms of one group describe the same subjects."""
+        return pt.concatenate([variadic_add(*map(self.term_vector, group)) for group in groups])
 
-    @cached_property
-    def _likelihood_terms(self) -> list[Tensor]:
-        """The terms of the observed variables, and of the potentials that use data."""
-        model = self.model
-        known = {slot for slot in self.slots if not slot.name.startswith((LIFTED_CONSTANT, WEIGHTS))}
-
-        def is_data(variable: Tensor) -> bool:
-            """Where the data are not marked as such, any array is taken for data."""
-            is_array = variable.owner is None and any(
-                length != 1 for length in getattr(variable.type, "shape", ())
-            )
-            return variable in known if known else is_array
-
-        # Data that reach a potential only through a parameter's prior do not make it a likelihood.
-        potentials = [
-            p for p in model.potentials if any(map(is_data, ancestors([p], blockers=model.free_RVs)))
-        ]
-        return model.logp([*model.observed_RVs, *potentials], sum=False)
-
-    @cached_property
-    def observation_groups(self) -> list[tuple[Tensor, int]]:
-        """The log-likelihoods of each group of observations, by the model's value variables, and their
-        number.
-
-        Terms of equal length are taken to describe the same observations, and are added.
-        """
-        terms = [_before_summing(term) for term in self._likelihood_terms]
-        if not terms or any(term.ndim == 0 for term in terms):
-            raise InputError(
-                "This needs a log-likelihood term for each observation, and the model has none, or has a "
-                "term that is one number. Use `observed=` with a vector, or give `pm.Potential` the vector "
-                "of terms."
-            )
-        terms = [term.sum(axis=tuple(range(1, term.ndim))) if term.ndim > 1 else term for term in terms]
-        at_start = graph_replace(terms, dict(zip(self.value_vars, self._starts, strict=True)), strict=False)
-        groups: dict[Any, tuple[Tensor, int]] = {}
-        for term, value in zip(terms, evaluate(at_start), strict=True):
-            # Lengths that a mask sets may be equal by chance on this data set alone.
-            key = masks_of(term) or len(value)
-            groups[key] = (groups[key][0] + term if key in groups else term), len(value)
-        return list(groups.values())
-
-    @cached_property
-    def pointwise_by_value(self) -> Tensor:
-        return pt.concatenate([terms for terms, _ in self.observation_groups])
-
-    @cached_property
-    def pointwise(self) -> Tensor:
-        return self._of_point([self.pointwise_by_value])[0]
-
-    def prior_draws(self, count: int) -> np.ndarray:
-        """Seeded draws of the point from the prior, given the data now in the slots."""
-        rvs = self.model.free_RVs
-        draws = self._initial_points({rv: "prior" for rv in rvs if not has_flat_prior(rv)})
+    def prior_draws(self, data: Sequence[np.ndarray], count: int) -> np.ndarray:
+        """Seeded draws of the point from the prior, given a value for each slot."""
+        draws = self._initial_points({rv: "prior" for rv in self.model.free_RVs if not has_flat_prior(rv)})
         joined = pt.concatenate([draw.ravel().astype("float64") for draw in draws])
+        given = {slot: pt.TensorConstant(slot.type, v) for slot, v in zip(self.slots, data, strict=True)}
+        joined = graph_replace(joined, given | self._fixed, strict=False)
         with np.errstate(all="ignore"):
             points = pm.draw(joined, count, random_seed=0, mode=PYTHON_MODE)
-        flat = np.repeat([has_flat_prior(rv) for rv in rvs], np.diff(self._ends))
-        points[:, flat] = np.random.default_rng(0).uniform(-1, 1, (count, flat.sum())) * FLAT_PRIOR_REACH
+        anywhere = np.random.default_rng(0).uniform(-1, 1, (count, self.is_flat.sum()))
+        points[:, self.is_flat] = anywhere * _FLAT_PRIOR_REACH
         return points
 
 
 def _before_summing(term: Tensor) -> Tensor:
-    """The terms inside a potential that the user has already added up."""
-    inner = term
-    while inner.ndim == 0 and inner.owner:
-        name = type(getattr(inner.owner.op, "scalar_op", inner.owner.op)).__name__
-        if not isinstance(inner.owner.op, Sum) and name not in ("Identity", "ViewOp", "TensorViewOp"):
-            return term
-        inner = inner.owner.inputs[0]
-    return inner
+    """The terms inside a potential that the user has already added up, and perhaps scaled."""
+    if term.ndim or not term.owner:
+        return term
+    op, inputs = term.owner.op, term.owner.inputs
+    kind = type(getattr(op, "scalar_op", op)).__name__
+    if isinstance(op, Sum) or kind in ("Identity", "ViewOp", "TensorViewOp"):
+        return _before_summing(inputs[0])
+    if kind in ("Neg", "Mul"):
+        factors = list(map(_before_summing, inputs))
+        if sum(factor.ndim > 0 for factor in factors) == 1:
+            return op(*factors)
+    return term

@@ -10,7 +10,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, ancestors
+from pytensor.graph import Constant, Variable, ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
@@ -19,7 +19,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
-from misspec.inference.compiler.graph import LIFTED_CONSTANT, reassemble
+from misspec.inference.compiler.graph import ModelGraph, reassemble
 from misspec.inference.compiler.template import Backend, Template
 from misspec.models.math.numeric import Tensor
 
@@ -77,17 +77,25 @@ def _hidden_parts(model: pm.Model) -> list[Tensor]:
     return parts
 
 
-class Anatomy:
+def _start_key(initval: Any, model: pm.Model, rv: Tensor) -> bytes | None:
+    """An initial value that the model cannot do without, as ordered cut points cannot."""
+    is_needed = getattr(model.rvs_to_transforms[rv], "name", "") in ("ordered", "chain")
+    is_numbers = initval is not None and not isinstance(initval, str | Variable)
+    return np.asarray(initval, float).tobytes() if is_needed and is_numbers else None
+
+
+class ModelParts:
     """A built model taken apart: its `structure`, and the `data` in the constants that may vary.
 
     Two models with equal structures differ only in their data, so they can share a template.
     """
 
     def __init__(self, model: pm.Model) -> None:
-        self.model = model
+        self._model = model
         observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
         visible = [*model.basic_RVs, *model.potentials, *model.deterministics, *observed]
-        nodes, hidden = list(toposort(visible)), _hidden_parts(model)
+        nodes = list(toposort(visible))
+        hidden = _hidden_parts(model)
         fixed = set(ancestors(hidden))  # a closure would go on using the first data set's values
         for node in reversed(nodes):
             fixed.update(_fixed_inputs(node))
@@ -98,11 +106,13 @@ class Anatomy:
         self._leaves = [
             v for v in used if _is_array_leaf(v) and v not in fixed and not np.isinf(_value(v)).all()
         ]
-        self.data = [_value(leaf) for leaf in self._leaves]
+        # A factory may hand back one model every time, and change its data in between.
+        self.data = [_value(leaf).copy() for leaf in self._leaves]
         transforms = tuple(type(model.rvs_to_transforms[rv]) for rv in model.free_RVs)
         roles = (len(model.free_RVs), len(observed), len(model.potentials))
         names = tuple(variable.name for variable in visible[: len(visible) - len(observed)])
-        self.structure: Any = (names, roles, transforms, self._describe(visible + hidden))
+        starts = tuple(_start_key(model.rvs_to_initial_values[rv], model, rv) for rv in model.free_RVs)
+        self.structure: Any = (names, roles, transforms, starts, self._describe(visible + hidden))
 
     def _describe(self, outputs: list[Tensor]) -> Hashable:
         numbers: dict[Tensor, Hashable] = {
@@ -135,10 +145,12 @@ class Anatomy:
 
     def template(self, backend: Backend) -> Template:
         slots = [
-            pytensor.shared(value, name=f"{LIFTED_CONSTANT} {index}", shape=value.shape)
+            pytensor.shared(value, name=f"slot {index}", shape=value.shape)
             for index, value in enumerate(self.data)
         ]
-        model = reassemble(self.model, dict(zip(self._leaves, slots, strict=True)))
-        # These came from one data set, and a start must not depend on which data set came first.
-        model.rvs_to_initial_values = dict.fromkeys(model.free_RVs)
-        return Template(model, slots, backend)
+        model = reassemble(self._model, dict(zip(self._leaves, slots, strict=True)))
+        # A start must not depend on which data set came first, so only those in the structure are kept.
+        for rv in model.free_RVs:
+            if _start_key(model.rvs_to_initial_values[rv], model, rv) is None:
+                model.rvs_to_initial_values[rv] = None
+        return Template(ModelGraph(model, slots), backend)

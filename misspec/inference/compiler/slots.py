@@ -28,12 +28,12 @@ def _room_for(length: int) -> int:
 
 def as_slots(data: Mapping[str, Any], padded: Collection[str] = ()) -> Slots | None:
     """None if a tensor cannot stand in for the data. Those named in `padded` vary in length."""
-    arrays, masks = [], {}
+    arrays = []
+    masks = {}
     lengths: dict[int, int] = {}
     for name, value in data.items():
-        if isinstance(value, np.ma.MaskedArray) or (
-            isinstance(value, list | tuple) and not all(map(np.isscalar, value))
-        ):
+        is_nested = isinstance(value, list | tuple) and not all(map(np.isscalar, value))
+        if is_nested or isinstance(value, np.ma.MaskedArray):
             return None
         array = np.asarray(value)
         # PyMC turns a missing observation into a parameter, which makes it another model.

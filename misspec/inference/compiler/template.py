@@ -2,61 +2,61 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-import pymc as pm
 import pytensor
-import pytensor.tensor as pt
 from pytensor.graph import ancestors
 
 from misspec.errors import describe
-from misspec.inference.compiler.clock import compiling
-from misspec.inference.compiler.graph import WEIGHTS, ModelGraph, reassemble
-from misspec.inference.compiler.masks import masks_of
-from misspec.inference.compiler.programs import Data, JaxProgram, Program, PyTensorProgram
+from misspec.inference.cache import Cache
+from misspec.inference.clock import compiling
+from misspec.inference.compiler.backends.jax_program import JaxProgram
+from misspec.inference.compiler.backends.masks import masks_of
+from misspec.inference.compiler.backends.program import Program, detached
+from misspec.inference.compiler.backends.pytensor_program import PyTensorProgram
+from misspec.inference.compiler.graph import ModelGraph
 from misspec.models.math.numeric import Tensor, evaluate
 
-type Backend = Literal["jax", "python"]
+type Backend = Literal["jax", "python", "unrewritten"]
+"""JAX, or else PyTensor's native code; Python, which needs no compiling; Python with none of our rewrites."""
+type Outputs = Callable[[ModelGraph], Sequence[Tensor]]
 
 _BATCH_BYTES = 2**23
 _MOST_DATASETS = 512
 
 
 class Template:
-    """A PyMC model whose data are shared variables, so that one compilation serves every data set."""
+    """One compilation that serves many data sets. It never changes: data are arguments of its programs."""
 
-    def __init__(self, model: pm.Model, slots: Sequence[Tensor], backend: Backend = "jax") -> None:
-        self.graph = ModelGraph(model, slots)
+    def __init__(self, graph: ModelGraph, backend: Backend) -> None:
+        self.graph = graph
         self.backend = backend
         self.notes: list[str] = []
-        size = sum(slot.get_value(borrow=True).nbytes for slot in slots)
+        size = sum(slot.get_value(borrow=True).nbytes for slot in graph.slots)
         self.capacity = int(np.clip(_BATCH_BYTES // max(size, 1), 1, _MOST_DATASETS))
-        self._compiled: dict[Hashable, Any] = {}
-
-    def fill(self, data: Data) -> None:
-        """Put one data set in the slots, for samplers that work on the PyMC model itself."""
-        for slot, value in zip(self.graph.slots, data, strict=True):
-            slot.set_value(value, borrow=True)
+        self._compiled = Cache()
 
     def once[T](self, key: Hashable, build: Callable[[], T]) -> T:
         """Build something from this model the first time that it is asked for."""
-        if key not in self._compiled:
-            with compiling():
-                self._compiled[key] = build()
-        return self._compiled[key]
+        if key in self._compiled:
+            return self._compiled[key]
+        with compiling():
+            return self._compiled.once(key, build)
 
-    def program(self, key: Hashable, outputs: Callable[[ModelGraph], Sequence[Tensor]]) -> Program:
-        return self.once(("program", key), lambda: self._compile(outputs(self.graph)))
+    def program(self, key: Hashable, outputs: Outputs, quick: bool = False) -> Program:
+        """`quick` spares the compiling, for a program that is seldom run."""
+        return self.once(("program", key), lambda: self._compile(outputs(self.graph), quick))
 
-    def _compile(self, outputs: Sequence[Tensor]) -> Program:
+    def _compile(self, outputs: Sequence[Tensor], quick: bool) -> Program:
         point, slots = self.graph.point, self.graph.slots
-        if self.backend == "jax":
+        native = self.backend == "jax" and not quick
+        if native:
             try:
-                return JaxProgram(point, slots, outputs, self.capacity)
-            except Exception as error:  # each operation fails to lower in its own way
+                return JaxProgram(detached(point, slots, outputs), self.capacity)
+            except Exception as error:  # JAX has no one error for an operation that it lacks
                 self.notes.append(f"its graph does not lower to JAX ({describe(error)[:120]})")
-        return PyTensorProgram(point, slots, outputs, native=self.backend != "python")
+        return PyTensorProgram(detached(point, slots, outputs, self.backend != "unrewritten"), native)
 
     @cached_property
     def fixed_start(self) -> np.ndarray | None:
@@ -64,14 +64,15 @@ class Template:
         start = self.graph.start
         return None if set(self.graph.slots) & set(ancestors([start])) else evaluate([start])[0]
 
-    @cached_property
-    def weighted(self) -> "Template":
-        """The same model with one more slot: a weight for each observation's log-likelihood."""
-        with compiling():
-            graph = ModelGraph(reassemble(self.graph.model, {}), self.graph.slots)
-            count = len(evaluate([graph.pointwise], {graph.point: np.zeros(graph.dimension)})[0])
-            length = None if masks_of(graph.pointwise) else count
-            weights = pytensor.shared(np.ones(count), name=WEIGHTS, shape=(length,))
-            with graph.model:
-                pm.Potential("reweighting", pt.sum((weights - 1) * graph.pointwise_by_value))
-            return Template(graph.model, [*graph.slots, weights], self.backend)
+    def weighted(self, groups: tuple[tuple[str, ...], ...]) -> "Template":
+        """The same model with one more slot: a weight for each subject's log-likelihood."""
+
+        def build() -> Template:
+            graph = self.graph
+            terms = graph.pointwise_by_value(groups)
+            count = len(evaluate(graph.of_point([terms]), {graph.point: np.zeros(graph.dimension)})[0])
+            length = None if masks_of(terms) else count
+            weights = pytensor.shared(np.ones(count), name="weights", shape=(length,))
+            return Template(graph.extended("reweighting", (weights - 1) * terms, weights), self.backend)
+
+        return self.once(("weighted", groups), build)

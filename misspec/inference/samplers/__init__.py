@@ -1,6 +1,7 @@
-"""Samplers. A new one is a class with a `sample(problem)` method: see `contract`."""
+"""Samplers. A new one is a class with a `sample(problem)` method, which yields `Draws`."""
 
-from misspec.inference.problem import Draws, Problem, Sampler
+from misspec.inference.posterior.draws import Draws
+from misspec.inference.problem import Problem, Sampler
 from misspec.inference.samplers.auto import Auto
 from misspec.inference.samplers.exact import ExactSelection
 from misspec.inference.samplers.mcmc.nuts import NUTS

@@ -9,9 +9,11 @@ from scipy.special import gammaincinv, logsumexp, ndtri
 from scipy.stats import qmc
 
 from misspec.analysis.posterior.draws import effective_size, normalised
-from misspec.inference.problem import CHAIN_LENGTH, CHAINS, Draws, Problem, Redraw
+from misspec.inference.posterior.draws import CHAIN_LENGTH, CHAINS, Chained, Draws, Redraw
+from misspec.inference.problem import Problem
 
-LARGEST_WEIGHT = 0.003
+_LARGEST_WEIGHT = 0.003
+_MOST_POINTS = 2**19
 _CHUNK_CELLS = 2**18
 _FEW_CUTS = (0.35, 0.75, 0.95)
 _MANY_CUTS = (0.15, 0.4, 0.65, 0.82, 0.92, 0.97, 0.993)
@@ -27,11 +29,21 @@ class Round:
     freedom: int
     needed: float
     cuts: tuple[float, ...] = ()
-    """Quantiles at which the last round's points are sliced into components, to follow a bent or skewed
-    posterior.
-    """
+    """Quantiles at which the last round's points are sliced into components, to follow a bend or a skew."""
     worthwhile: float = 0
     """The ESS that the last round must have reached for this one to be tried."""
+    heaviest: float = _LARGEST_WEIGHT
+
+    def times(self, effort: int) -> "Round":
+        """The same round with more points, held to the same standard for each."""
+        factor = min(effort, _MOST_POINTS // self.points)
+        return replace(
+            self,
+            points=self.points * factor,
+            needed=self.needed * factor,
+            worthwhile=self.worthwhile * factor,
+            heaviest=self.heaviest / np.sqrt(factor),
+        )
 
 
 def rounds(dimension: int, modes: int) -> list[Round]:
@@ -53,8 +65,7 @@ def _log_t(squared_distance: np.ndarray, dimension: int, freedom: int) -> np.nda
 
 @lru_cache(maxsize=16)
 def _standard_points(count: int, dimension: int, freedom: int) -> tuple[np.ndarray, np.ndarray]:
-    """Several scrambles of Sobol points from a standard t, each with a last column of ones, and their log
-    densities.
+    """Scrambles of Sobol points from a standard t, with a last column of ones, and their log densities.
 
     Making them costs more than a fit, so a replicate takes one scramble and turns it by its own rotation.
     """
@@ -121,9 +132,7 @@ class Proposal:
         return points, np.logaddexp.reduce(self.log_components(points, attempt.freedom), axis=1)
 
     def sliced(self, points: np.ndarray, weights: np.ndarray, levels: tuple[float, ...]) -> "Proposal":
-        """A component for each slice of the weighted points, across the direction in which they are most
-        skewed.
-        """
+        """A component for each slice of the weighted points, across the direction of their skew."""
         whole = Proposal(self.centre[:, :1], self.factor[:, :1])._fitted(points, weights[:, None])
         whitened = (points - whole.centre) @ np.linalg.inv(whole.factor[:, 0]).mT
         along = np.matvec(whitened, np.vecmat(weights * np.vecdot(whitened, whitened), whitened))
@@ -142,9 +151,7 @@ class Proposal:
         return self._fitted(points, weights[:, None] * belonging)
 
     def _fitted(self, points: np.ndarray, shares: np.ndarray) -> "Proposal":
-        """Each component moved to the mean and covariance of the points, weighted by shares[row, component,
-        point].
-        """
+        """Each component moved to the mean and covariance under its shares[row, component, point]."""
         total = shares.sum(axis=2, keepdims=True)
         shares = shares / np.maximum(total, 1e-300)
         # A few heavy points say little about a covariance, so the old proposal keeps a say.
@@ -164,7 +171,7 @@ def _independence_chains(
 ) -> Redraw:
     """Independence Metropolis-Hastings from the same proposal, for diagnostics that need a real chain."""
 
-    def redraw(place: int, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def redraw(place: int, rng: np.random.Generator) -> Chained:
         own = proposal[place : place + 1]
         thin = int(np.clip(np.ceil(1.5 / np.nan_to_num(ess[place], nan=1)), 2, 12))
         count = CHAINS * (CHAIN_LENGTH + 50) * thin
@@ -195,10 +202,10 @@ def weigh(problem: Problem, rows: np.ndarray, proposal: Proposal, attempts: list
     for first in range(0, len(rows), step):
         chunk, part = rows[first : first + step], proposal[first : first + step]
         with np.errstate(all="ignore"):
-            points, log_density = part.points(problem.seeds[chunk], attempt)
+            points, log_density = part.points(problem.batch.seeds[chunk], attempt)
             weights = normalised(problem.logp(points, chunk) - log_density)
             ess = effective_size(weights)
-            passed = (ess >= attempt.needed) & (weights.max(axis=1) <= LARGEST_WEIGHT)
+            passed = (ess >= attempt.needed) & (weights.max(axis=1) <= attempt.heaviest)
             again = ~passed & (ess >= later[0].worthwhile if later else False)
             if again.any():
                 retries.append(
@@ -206,9 +213,10 @@ def weigh(problem: Problem, rows: np.ndarray, proposal: Proposal, attempts: list
                 )
         redraw = _independence_chains(problem, chunk, part, attempt.freedom, ess / points.shape[1])
         reason = np.where(passed, "", "the importance weights stayed uneven")
-        draws = Draws(problem, chunk, points, weights, redraw, sampler="importance", ess=ess, reason=reason)
+        columns = {"sampler": "importance", "ess": ess, "reason": reason}
+        draws = Draws(problem, chunk, points, weights, redraw, refinable=True, **columns)
         if not again.all():
-            yield draws.take(np.flatnonzero(~again)) if again.any() else draws
+            yield draws.take(~again) if again.any() else draws
     if retries:
         failed, proposals = zip(*retries, strict=True)
         joined = replace(

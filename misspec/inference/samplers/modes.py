@@ -1,20 +1,18 @@
 """Finding every mode that a reasonable search can find, for many data sets at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
-from misspec.inference.compiler.clock import compiling
-from misspec.inference.problem import Problem
+from misspec.inference.density import Density
+from misspec.inference.derivatives import curvature
+from misspec.inference.problem import Pilot
 
-MOST_PARAMETERS = 50
-"""Beyond this, a Hessian costs more than it saves and importance weights collapse."""
-
+_MOST_PARAMETERS = 50  # beyond this, a Hessian costs more than it saves and importance weights collapse
 _MOST_STEPS = 150
 _MOST_POLISHES = 10
-_STENCIL_STEP = 0.1  # in posterior SDs
 
 
 @dataclass
@@ -53,29 +51,27 @@ def _starts_from(offsets: np.ndarray) -> Starts:
     return Starts(corners, np.vstack([offsets[:8], nearby]), scale)
 
 
-def starts_for(problem: Problem) -> Starts:
+def starts_for(density: Density, pilot: Pilot) -> Starts:
     """Corners of the prior's central 95% box, prior draws, and points near the initial point."""
-    shapes = problem.template.graph.shapes
+    shapes = density.graph.shapes
 
-    def from_prior(pilot: Sequence[Problem]) -> Starts:
-        for example in pilot:
-            if example.template.graph.shapes == shapes:
-                example.template.fill(example.datasets[0])
+    def from_prior(pilot: Pilot) -> Starts:
+        for example in pilot.densities:
+            if example.graph.shapes == shapes:
                 try:
-                    with compiling():
-                        return _starts_from(example.template.graph.prior_draws(200) - example.start[0])
-                except NotImplementedError:  # a prior that has a density but cannot be drawn from
+                    return _starts_from(example.prior_draws(0, 200) - example.start[0])
+                except (NotImplementedError, ArithmeticError):  # a prior that cannot be drawn from
                     break
-        return _starts_from(np.random.default_rng(0).uniform(-10, 10, (200, problem.dimension)))
+        return _starts_from(np.random.default_rng(0).uniform(-10, 10, (200, density.dimension)))
 
-    return problem.pilot.decide(("starts", *shapes), from_prior)
+    return pilot.decide(("starts", *shapes), from_prior)
 
 
 type _Arrived = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def _climb(
-    problem: Problem,
+    density: Density,
     begin: Peaks,
     scale: np.ndarray,
     radius: np.ndarray,
@@ -89,7 +85,7 @@ def _climb(
     """
 
     def evaluate(points: np.ndarray, live: np.ndarray) -> tuple[np.ndarray, ...]:
-        logp, gradient = problem.logp_and_gradient(points, begin.rows[live])
+        logp, gradient = density.logp_and_gradient(points, begin.rows[live])
         gap = (logp - begin.logp[live]) / softness
         damping = 1 / np.hypot(1, gap)
         height = np.where(
@@ -99,7 +95,9 @@ def _climb(
 
     end = Peaks(begin.rows, begin.centre.copy(), begin.factor.copy(), np.full(len(begin.rows), -np.inf))
     stopped = np.zeros(len(begin.rows), bool)
-    live, x, inverse = np.arange(len(begin.rows)), begin.centre.copy(), begin.factor @ begin.factor.mT
+    live = np.arange(len(begin.rows))
+    x = begin.centre.copy()
+    inverse = begin.factor @ begin.factor.mT
     logp, height, slope, damping = evaluate(x, live)
     for remaining in range(_MOST_STEPS, -1, -1):
         step = np.matvec(inverse, slope)
@@ -108,8 +106,10 @@ def _climb(
         going = (gain > 1e-4 * damping) & np.isfinite(height) & (radius > 1e-12) & ~home & (remaining > 0)
         if not going.all():
             done = live[~going]
-            end.centre[done], end.factor[done] = x[~going], inverse[~going] * damping[~going, None, None]
-            end.logp[done], stopped[done] = logp[~going], home[~going]
+            end.centre[done] = x[~going]
+            end.factor[done] = inverse[~going] * damping[~going, None, None]
+            end.logp[done] = logp[~going]
+            stopped[done] = home[~going]
             state = (live, x, inverse, logp, height, slope, damping, radius, step, gain)
             live, x, inverse, logp, height, slope, damping, radius, step, gain = (a[going] for a in state)
             if not len(live):
@@ -135,56 +135,33 @@ def _update_inverse(inverse: np.ndarray, step: np.ndarray, change: np.ndarray, m
 
     Where the surface curves the wrong way, the next step is just made longer.
     """
-    curvature = np.vecdot(step, change)
-    concave = moved & (curvature > 0)
+    bend = np.vecdot(step, change)
+    concave = moved & (bend > 0)
     change = np.where(concave[:, None], change, 0)
-    rho = np.where(concave, 1 / curvature, 0)
+    rho = np.where(concave, 1 / bend, 0)
     mapped = np.matvec(inverse, change)
     half = rho[:, None] * (0.5 * (1 + rho * np.vecdot(change, mapped))[:, None] * step - mapped)
     inverse += np.stack([step, half], axis=2) @ np.stack([half, step], axis=1)
     inverse[moved & ~concave] *= 3
 
 
-@cache
-def _stencil(dimension: int) -> np.ndarray:
-    axes = np.eye(dimension)
-    first, second = np.triu_indices(dimension, 1)
-    moves = np.vstack([axes, axes[first] + axes[second]])
-    return _STENCIL_STEP * np.vstack([np.zeros(dimension), moves, -moves])
-
-
-def differentiate(
-    function: Callable[[np.ndarray], np.ndarray], centre: np.ndarray, factor: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Value, gradient and negative Hessian by central differences, in the coordinates that `factor` sets."""
-    dimension = centre.shape[1]
-    values = function(centre[:, None] + _stencil(dimension) @ factor.mT)
-    forward, backward = np.split(values[:, 1:] - values[:, :1], 2, axis=1)
-    bend = -(forward + backward) / _STENCIL_STEP**2
-    first, second = np.triu_indices(dimension, 1)
-    hessian = bend[:, :dimension, None] * np.eye(dimension)
-    hessian[:, first, second] = hessian[:, second, first] = (
-        bend[:, dimension:] - bend[:, first] - bend[:, second]
-    ) / 2
-    return values[:, 0], (forward - backward)[:, :dimension] / (2 * _STENCIL_STEP), hessian
-
-
-def _polish(problem: Problem, ends: Peaks) -> Peaks:
+def _polish(density: Density, ends: Peaks) -> Peaks:
     """Newton steps from where searches ended. Only points with no slope and positive curvature are kept."""
     ends = ends[np.isfinite(ends.logp) & np.isfinite(ends.factor).all(axis=(1, 2))]
     variances, axes = np.linalg.eigh(ends.factor)  # a search leaves a covariance here, not yet its root
     ends.factor = axes * np.sqrt(np.maximum(variances, 1e-14 * np.abs(variances[:, -1:]) + 1e-300))[:, None]
-    found, live = np.zeros(len(ends.rows), bool), np.arange(len(ends.rows))
+    found = np.zeros(len(ends.rows), bool)
+    live = np.arange(len(ends.rows))
     for _ in range(_MOST_POLISHES):
         if not len(live):
             break
         rows = ends.rows[live]
-        logp, gradient, hessian = differentiate(
-            partial(problem.logp, rows=rows), ends.centre[live], ends.factor[live]
+        logp, gradient, hessian = curvature(
+            partial(density.logp, rows=rows), ends.centre[live], ends.factor[live]
         )
         finite = np.isfinite(hessian).all(axis=(1, 2))
         # A stencil that leaves the support is too wide, and is shrunk as if the curvature were large.
-        hessian[~finite], gradient[~finite] = 100 * np.eye(problem.dimension), 0
+        hessian[~finite], gradient[~finite] = 100 * np.eye(density.dimension), 0
         curvatures, axes = np.linalg.eigh(hessian)
         whitening = axes / np.sqrt(np.clip(np.abs(curvatures), 1e-3, 1e4))[:, None]
         step = np.vecmat(gradient, whitening)
@@ -206,7 +183,8 @@ def _joined(*groups: Peaks) -> Peaks:
 def _distinct(peaks: Peaks) -> Peaks:
     """The peaks in order of data set and then of height, with those that were found twice left out."""
     peaks = peaks[np.lexsort((-peaks.logp, peaks.rows))]
-    keep, undecided = np.zeros(len(peaks.rows), bool), np.arange(len(peaks.rows))
+    keep = np.zeros(len(peaks.rows), bool)
+    undecided = np.arange(len(peaks.rows))
     while len(undecided):
         _, first, owner = np.unique(peaks.rows[undecided], return_index=True, return_inverse=True)
         leaders = undecided[first]
@@ -218,26 +196,26 @@ def _distinct(peaks: Peaks) -> Peaks:
 
 
 @np.errstate(all="ignore")
-def _search(problem: Problem, thorough: bool) -> Peaks:
-    starts, count = starts_for(problem), len(problem)
+def _search(density: Density, pilot: Pilot, thorough: bool) -> Peaks:
+    starts = starts_for(density, pilot)
+    count = len(density)
     unit = np.minimum(starts.scale, np.maximum(1, starts.scale / 10))
     # The nudge moves the start off the saddle that a symmetric model has at its initial point.
-    nudge = 0.01 * unit * np.sin(1 + np.arange(problem.dimension))
+    nudge = 0.01 * unit * np.sin(1 + np.arange(density.dimension))
     begin = Peaks(
-        problem.rows, problem.start + nudge, np.tile(np.diag(unit / 10), (count, 1, 1)), np.zeros(count)
+        density.rows, density.start + nudge, np.tile(np.diag(unit / 10), (count, 1, 1)), np.zeros(count)
     )
-    first_ends = _climb(problem, begin, unit, np.ones(count), softness=1000)[0]
-    first = _polish(problem, first_ends)
+    first_ends = _climb(density, begin, unit, np.ones(count), softness=1000)[0]
+    first = _polish(density, first_ends)
 
     known = Peaks(begin.rows, begin.centre.copy(), begin.factor.copy(), begin.logp.copy())
-    known.centre[first.rows], known.factor[first.rows], known.logp[first.rows] = (
-        first.centre,
-        first.factor,
-        first.logp,
-    )
+    known.centre[first.rows] = first.centre
+    known.factor[first.rows] = first.factor
+    known.logp[first.rows] = first.logp
     offsets = np.vstack([starts.corners, starts.scattered]) if thorough else starts.corners
-    known = known[np.repeat(problem.rows, len(offsets))]
-    has_mode, whiten = np.isin(known.rows, first.rows), np.linalg.inv(known.factor[:: len(offsets)])
+    known = known[np.repeat(density.rows, len(offsets))]
+    has_mode = np.isin(known.rows, first.rows)
+    whiten = np.linalg.inv(known.factor[:: len(offsets)])
 
     def arrived(live: np.ndarray, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """Inside the known mode, or close to it with the slope that its normal approximation predicts."""
@@ -248,12 +226,12 @@ def _search(problem: Problem, thorough: bool) -> Peaks:
             (distance < 1) | ((distance < 100) & (np.vecdot(miss, miss) < 0.1 * distance))
         )
 
-    points = _pulled_inside(problem, (problem.start[:, None] + offsets).reshape(known.centre.shape), known)
+    points = _pulled_inside(density, (density.start[:, None] + offsets).reshape(known.centre.shape), known)
     radius = 0.3 * np.linalg.norm((points - known.centre) / unit, axis=1) + 0.1
     ends, home = _climb(
-        problem, Peaks(known.rows, points, known.factor, known.logp), unit, radius, 50, arrived
+        density, Peaks(known.rows, points, known.factor, known.logp), unit, radius, 50, arrived
     )
-    peaks = _distinct(_joined(first, _polish(problem, ends[~home])))
+    peaks = _distinct(_joined(first, _polish(density, ends[~home])))
 
     # A search that rose above every mode without settling has found a funnel or a ridge.
     highest = np.full(count, -np.inf)
@@ -262,11 +240,11 @@ def _search(problem: Problem, thorough: bool) -> Peaks:
     return peaks[~np.isin(peaks.rows, ends.rows[ends.logp > highest[ends.rows] + 1])]
 
 
-def _pulled_inside(problem: Problem, points: np.ndarray, known: Peaks) -> np.ndarray:
+def _pulled_inside(density: Density, points: np.ndarray, known: Peaks) -> np.ndarray:
     """Move starts at which the density overflows, or is zero, towards the known mode until it is finite."""
     outside = np.arange(len(points))
     for _ in range(6):
-        logp = problem.logp_and_gradient(points[outside], known.rows[outside])[0]
+        logp = density.logp_and_gradient(points[outside], known.rows[outside])[0]
         outside = outside[~(logp > -1e100)]
         if not len(outside):
             break
@@ -274,18 +252,28 @@ def _pulled_inside(problem: Problem, points: np.ndarray, known: Peaks) -> np.nda
     return points
 
 
-def _is_irregular(pilot: Sequence[Problem]) -> bool:
+def why_unsearchable(density: Density) -> str:
+    """What rules out a search for modes, if anything does."""
+    if density.discrete:
+        return "discrete parameters"
+    return f"more than {_MOST_PARAMETERS} parameters" if density.dimension > _MOST_PARAMETERS else ""
+
+
+def _is_irregular(pilot: Pilot) -> bool:
     # With a single data set there is no scenario to learn from, and nothing to save.
-    return sum(map(len, pilot)) <= 1 or any(
-        not np.array_equal(_search(example, thorough=True).rows, example.rows)
-        for example in pilot
-        if not example.template.graph.discrete and example.dimension <= MOST_PARAMETERS
+    return len(pilot) <= 1 or any(
+        not np.array_equal(_search(example, pilot, thorough=True).rows, example.rows)
+        for example in pilot.densities
+        if not why_unsearchable(example)
     )
 
 
-def find_modes(problem: Problem) -> Peaks:
-    """The modes of each data set's posterior, highest first. A data set with no clean mode has none.
+def find_modes(density: Density, pilot: Pilot) -> Peaks:
+    """The modes of each data set's posterior, highest first. One with no clean mode has none.
 
     Four corners of the prior are searched always, and sixteen more starts if the pilot shows a need.
     """
-    return _search(problem, problem.pilot.decide("irregular", _is_irregular))
+    if why_unsearchable(density):
+        size = density.dimension
+        return Peaks(np.empty(0, int), np.empty((0, size)), np.empty((0, size, size)), np.empty(0))
+    return _search(density, pilot, pilot.decide("irregular", _is_irregular))

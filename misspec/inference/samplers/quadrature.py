@@ -7,21 +7,24 @@ import numpy as np
 
 from misspec.analysis.posterior.draws import normalised
 from misspec.errors import InputError
-from misspec.inference.outcomes import Failure, Outcome
-from misspec.inference.problem import CHAIN_LENGTH, CHAINS, Draws, Problem
+from misspec.inference.posterior.draws import CHAIN_LENGTH, CHAINS, Chained, Draws
+from misspec.inference.posterior.outcomes import Failure, Outcome
+from misspec.inference.problem import Problem
 from misspec.inference.samplers.modes import starts_for
 
 _NEW_NODES = 128
 _MOST_ROUNDS = 16
 _LARGEST_CELL = 0.008  # of the posterior's mass
 _LARGEST_ERROR = 1e-3
+_MOST_FINENESS = 32
 _CHUNK = 128
 
 
 def _scan(problem: Problem) -> np.ndarray:
     """Offsets that cover the prior's bulk evenly, and reach far beyond it in growing steps."""
-    low, high = starts_for(problem).corners[:2, 0]
-    middle, reach = (low + high) / 2, max(high - low, 1e-9)
+    low, high = starts_for(problem.density, problem.pilot).corners[:2, 0]
+    middle = (low + high) / 2
+    reach = max(high - low, 1e-9)
     outer = np.geomspace(1.1, 1e9, 24)
     return middle + reach * np.concatenate([-outer[::-1], np.linspace(-1, 1, _NEW_NODES - 48), outer])
 
@@ -64,21 +67,24 @@ def _draws(
     miss = np.vecdot(trapezoid(nodes[:, ::2], logp[:, ::2]), nodes[:, ::2]) - mean
     ess = np.minimum(variance / miss**2, 1e6)
 
-    def redraw(place: int, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def redraw(place: int, rng: np.random.Generator) -> Chained:
         cumulative = np.cumsum(weights[place]) - weights[place] / 2
         return np.interp(rng.random((CHAINS, CHAIN_LENGTH, 1)), cumulative, nodes[place]), {}
 
-    return Draws(
-        problem, rows, nodes[:, :, None], weights, redraw, sampler="quadrature", ess=ess, reason=reason
-    )
+    columns = {"sampler": "quadrature", "ess": ess, "reason": reason}
+    return Draws(problem, rows, nodes[:, :, None], weights, redraw, refinable=True, **columns)
 
 
 @dataclass(frozen=True)
 class Quadrature:
     """Scans widely, then adds nodes where the mass is, until no cell holds as much as 1% of it."""
 
+    @staticmethod
+    def suits(problem: Problem) -> bool:
+        return problem.dimension == 1 and not problem.density.discrete
+
     def sample(self, problem: Problem) -> Iterator[Outcome]:
-        if problem.dimension != 1 or problem.template.graph.discrete:
+        if not self.suits(problem):
             raise InputError("Quadrature needs a model with exactly one continuous parameter.")
         for first in range(0, len(problem), _CHUNK):
             with np.errstate(all="ignore"):
@@ -88,7 +94,10 @@ class Quadrature:
     def _refine(self, problem: Problem, rows: np.ndarray) -> Iterator[Outcome]:
         nodes = logp = np.empty((len(rows), 0))
         fresh = problem.start[rows] + _scan(problem)
-        levels = (np.arange(_NEW_NODES) + 0.5) / _NEW_NODES
+        fineness = min(problem.effort, _MOST_FINENESS)
+        largest_cell = _LARGEST_CELL / fineness
+        largest_error = _LARGEST_ERROR / fineness**2
+        levels = (np.arange(_NEW_NODES * fineness) + 0.5) / (_NEW_NODES * fineness)
         for attempt in range(_MOST_ROUNDS):
             values = problem.logp(fresh[:, :, None], rows)
             values[~np.isfinite(values)] = -np.inf
@@ -99,8 +108,8 @@ class Quadrature:
             # The trapezoid rule's error in a cell grows with the square of the step in log density across it.
             errors = masses * np.fmin(np.diff(logp, axis=1) ** 2, 16) / 12
             resolved = (
-                (masses.max(axis=1) < _LARGEST_CELL)
-                & (errors.sum(axis=1) < _LARGEST_ERROR)
+                (masses.max(axis=1) < largest_cell)
+                & (errors.sum(axis=1) < largest_error)
                 & ~beside.any(axis=1)
             )
             empty = np.isnan(masses[:, 0])
@@ -109,7 +118,7 @@ class Quadrature:
                 [unbounded, resolved], ["the posterior looks improper", ""], "quadrature did not converge"
             )
             done = (resolved | (attempt == _MOST_ROUNDS - 1)) & ~empty
-            yield Failure(problem.positions[rows[empty]], "the density is zero wherever it was tried")
+            yield Failure(problem.ids[rows[empty]], "the density is zero wherever it was tried")
             if done.any():
                 yield _draws(problem, rows[done], nodes[done], logp[done], reason[done])
             if (done | empty).all():
@@ -118,7 +127,7 @@ class Quadrature:
                 a[~done & ~empty] for a in (rows, nodes, logp, masses, errors, beside)
             )
             # Into how many pieces each cell should be cut. One that is fine as it is gets no new node.
-            pieces = np.maximum(2 * masses / _LARGEST_CELL, np.cbrt(errors * nodes.shape[1] / _LARGEST_ERROR))
+            pieces = np.maximum(2 * masses / largest_cell, np.cbrt(errors * nodes.shape[1] / largest_error))
             shares = np.where(pieces > 1, pieces, 1e-12)
             shares += beside * (shares.sum(axis=1) / np.maximum(beside.sum(axis=1), 1) / 3)[:, None]
             fresh = _spread(nodes, shares, levels)

@@ -5,7 +5,7 @@ PyTensor's own incomplete gamma function underflows, is slow under JAX, and has 
 lower. Here it is plain arithmetic of fixed length, which vectorises. `xp` is the back end's functions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from math import factorial, lgamma
 from types import ModuleType, SimpleNamespace
@@ -17,10 +17,10 @@ import pytensor.tensor as pt
 from pytensor.compile import optdb
 from pytensor.graph import node_rewriter
 from pytensor.graph.rewriting.basic import in2out
-from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.tensor.elemwise import Elemwise
 
-from misspec.models.math.numeric import Tensor, jax_with_cache
+from misspec.models.math.jax_runtime import compile_kernel, running
+from misspec.models.math.numeric import Tensor
 from misspec.models.math.special import LOG_ROOT_2PI, mills_ratio
 
 _SMALL_Q = 0.25  # below it, the gamma shape 1 / Q² is large enough for Temme's expansion
@@ -121,7 +121,8 @@ def _log_survival(w: Tensor, q: Tensor, xp: Any) -> Tensor:
 
 @cache
 def _in_jax() -> Any:
-    jax = jax_with_cache()
+    import jax
+
     names = ("where", "minimum", "maximum", "exp", "log", "sqrt")
     xp = SimpleNamespace(
         **{n: getattr(jax.numpy, n) for n in names},
@@ -143,13 +144,20 @@ def _in_jax() -> Any:
     return function
 
 
+@cache
+def _kernel() -> Any:
+    return compile_kernel(_in_jax().fun, *np.zeros((2, _KERNEL_LENGTH)))
+
+
 def on_arrays(w: Any, q: Any) -> np.ndarray:
     """`log_gamma_survival` for NumPy arrays, in pieces of one length so that it compiles once."""
     shape = np.broadcast_shapes(np.shape(w), np.shape(q))
     size = int(np.prod(shape))
     padded = np.zeros((2, -(-size // _KERNEL_LENGTH) * _KERNEL_LENGTH))
-    padded[0, :size], padded[1, :size] = np.broadcast_to(w, shape).ravel(), np.broadcast_to(q, shape).ravel()
-    pieces = [_in_jax().fun(*piece) for piece in padded.reshape(2, -1, _KERNEL_LENGTH).swapaxes(0, 1)]
+    padded[0, :size] = np.broadcast_to(w, shape).ravel()
+    padded[1, :size] = np.broadcast_to(q, shape).ravel()
+    with running():
+        pieces = [_kernel()(*piece) for piece in padded.reshape(2, -1, _KERNEL_LENGTH).swapaxes(0, 1)]
     return np.concatenate([np.empty(0), *pieces])[:size].reshape(shape)
 
 
@@ -170,7 +178,13 @@ class _LogGammaSurvival(ps.BinaryScalarOp):
 
 
 _OP = Elemwise(_LogGammaSurvival())
-jax_funcify.register(_LogGammaSurvival)(lambda op, **_: _in_jax())
+
+
+@cache
+def _teach_jax() -> None:
+    from pytensor.link.jax.dispatch import jax_funcify
+
+    jax_funcify.register(_LogGammaSurvival)(lambda op, **_: _in_jax())
 
 
 @cache
@@ -200,15 +214,19 @@ def _teach_numba() -> None:
     register_funcify_and_cache_key(_LogGammaSurvival)(lambda op, **_: (compiled, None))
 
 
-@node_rewriter([_OP])
-def _on_the_way_to_numba(fgraph: Any, node: Any) -> None:
-    """Changes nothing. It puts off importing the Numba back end until a graph is compiled for it."""
-    _teach_numba()
+def _teach_when_needed(backend: str, teach: Callable[[], None]) -> None:
+    """Put off importing a back end until a graph with this operation is compiled for it."""
+
+    @node_rewriter([_OP])
+    def on_the_way(fgraph: Any, node: Any) -> None:
+        teach()
+
+    name = f"misspec_log_gamma_{backend}"
+    optdb.register(name, in2out(on_the_way), backend, position=0, overwrite_existing=True)
 
 
-optdb.register(
-    "misspec_log_gamma", in2out(_on_the_way_to_numba), "numba", position=0, overwrite_existing=True
-)
+_teach_when_needed("jax", _teach_jax)
+_teach_when_needed("numba", _teach_numba)
 
 
 def log_gamma_survival(w: Tensor, q: Tensor) -> Tensor:

@@ -1,12 +1,9 @@
 """Running PyTensor expressions on NumPy arrays, without the seconds that native compilation takes."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
-import platformdirs
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
@@ -18,22 +15,8 @@ from pytensor.link.vm import VMLinker
 type Tensor = Any
 """A PyTensor variable."""
 
-_DISK_CACHE_BYTES = 200_000_000
 _CACHED_CELLS = 2**15
 PYTHON_MODE = Mode(VMLinker(use_cloop=False, c_thunks=False), "minimum_compile").including("merge")
-
-
-@cache
-def jax_with_cache() -> Any:
-    """JAX, with compiled kernels kept on disk between runs."""
-    import jax
-
-    folder = os.environ.get("MISSPEC_CACHE_DIR", platformdirs.user_cache_dir("misspec"))
-    if folder and not jax.config.jax_compilation_cache_dir:
-        jax.config.update("jax_compilation_cache_dir", folder)
-        jax.config.update("jax_compilation_cache_max_size", _DISK_CACHE_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    return jax
 
 
 def python_function(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[np.ndarray]]:

@@ -1,7 +1,6 @@
-"""Simulation-based calibration: draw from the prior, simulate, fit, and see whether the truth's rank is
-uniform.
-"""
+"""Simulation-based calibration: with truths from the prior, their ranks must be uniform."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,10 +17,12 @@ from misspec.analysis.performance.uniformity import Uniformity
 from misspec.analysis.report.document import Picture, Report, Reportable, Section, plot, provenance
 from misspec.analysis.tables import Table, number
 from misspec.errors import InputError, listing
-from misspec.inference.arguments import Wants
-from misspec.inference.compiler.graph import has_flat_prior, reassemble
+from misspec.inference.arguments import Signature, copied
+from misspec.inference.compiler.graph import ModelGraph, has_flat_prior, reassemble, snapshot
+from misspec.inference.compiler.likelihood import Likelihood, Statement
 from misspec.inference.samplers import Sampler
 from misspec.models.math.numeric import python_function
+from misspec.studies.methods.fitting import Dataset, as_data
 from misspec.studies.methods.method import Method
 from misspec.studies.methods.protocol import summary_line
 from misspec.studies.result import Result
@@ -41,16 +42,26 @@ class _FrozenPrior:
         factory: Callable[..., pm.Model],
         example: Mapping[str, Any],
         simulate: Callable[..., Any] | None,
+        stated: Statement,
     ) -> None:
-        self._factory, self._example, self._simulate = factory, dict(example), simulate
+        self._factory = factory
+        self._example = example
+        self._simulate = simulate
         self.description = summary_line(factory)
-        Wants(factory).check("The factory", {"the data": example})
+        Signature(factory).check("The factory", {"the data": example})
         if flat := [rv.name for rv in self._model.free_RVs if has_flat_prior(rv)]:
             raise InputError(f"Calibration draws from the prior, and that of {listing(flat)} is improper.")
         if simulate is None and (self._model.potentials or not self._model.observed_RVs):
             raise InputError(
                 "A Potential cannot be simulated from. Pass `simulate`, a function of (rng, parameters by "
                 "name) that returns the data."
+            )
+        likelihood = Likelihood(self._build, Signature(factory).pick(example), stated)
+        terms = likelihood.terms(ModelGraph(self._model))
+        if priors := [term.name for term in self._model.potentials if term.name not in terms]:
+            raise InputError(
+                f"Calibration cannot draw from a prior that has the Potential {listing(priors)}. "
+                "Pass `generate`, a study's generator that does."
             )
         rng = np.random.default_rng(0)
         for drawn in (self._drawn(rng) for _ in range(20)):
@@ -62,16 +73,21 @@ class _FrozenPrior:
                     "cannot draw from it. Pass `generate`, a study's generator that does."
                 )
         if simulate:
-            Wants(simulate, skip=1).check(
+            Signature(simulate, skip=1).check(
                 "The simulator", {"the model": list(self._model.named_vars), "the data": example}
             )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_model", "_draw")}
 
+    def _build(self, data: Mapping[str, Any]) -> pm.Model:
+        return self._factory(**copied(Signature(self._factory).pick(data)))
+
     @cached_property
     def _model(self) -> pm.Model:
-        return self._factory(**Wants(self._factory).pick(self._example))
+        model = self._build(self._example)
+        # A factory may hand back this very model again, with other data in it.
+        return reassemble(model, snapshot([*model.named_vars.values(), *model.rvs_to_values.values()]))
 
     @cached_property
     def _draw(self) -> tuple[list[str], Any, list[Any]]:
@@ -84,7 +100,7 @@ class _FrozenPrior:
                 _TRUE + rv.name: transform.forward(rv, *rv.owner.inputs) if transform else rv,
             }
         if self._simulate:
-            outputs |= Wants(self._simulate, skip=1).pick(
+            outputs |= Signature(self._simulate, skip=1).pick(
                 {variable.name: variable for variable in model.deterministics}
             )
         else:
@@ -106,10 +122,10 @@ class _FrozenPrior:
         """Parameters from the prior, and data from the likelihood."""
         drawn = self._drawn(rng)
         if self._simulate:
-            known = self._example | {
+            known = copied(self._example) | {
                 name: value for name, value in drawn.items() if not name.startswith(_TRUE)
             }
-            data = dict(self._simulate(rng, **Wants(self._simulate, skip=1).pick(known)))
+            data = dict(self._simulate(rng, **Signature(self._simulate, skip=1).pick(known)))
         else:
             data = {rv.name: drawn[rv.name] for rv in self._model.observed_RVs}
         truths = {rv.name: drawn[rv.name] for rv in self._model.free_RVs} | {LOG_LIKELIHOOD: 0.0}
@@ -118,7 +134,7 @@ class _FrozenPrior:
     def __call__(self, **data: Any) -> pm.Model:
         frozen = self._model
         if self._simulate:
-            fresh = self._factory(**Wants(self._factory).pick(self._example | data))
+            fresh = self._build({**self._example, **data})
             # Whatever was computed from the data alone, such as a knot, is part of the prior too.
             fixed = [
                 *frozen.free_RVs,
@@ -150,8 +166,9 @@ class Calibration(Reportable):
     @cached_property
     def ranks(self) -> pd.DataFrame:
         """Each true value's place in its posterior, from 0 to 1, with ties broken at random."""
-        sound = self.result.estimates[self.result.estimates["status"] == "ok"]
-        return sound.pivot(index="replicate", columns="estimand", values="rank").reindex(
+        # Leaving out the fits that failed a check would itself make the ranks uneven.
+        fitted = self.result.estimates[self.result.estimates["status"].isin(["ok", "unreliable"])]
+        return fitted.pivot(index="replicate", columns="estimand", values="rank").reindex(
             columns=self.result.estimands
         )
 
@@ -199,15 +216,19 @@ class Calibration(Reportable):
 
 
 def calibrate(
-    factory: Callable[..., pm.Model],
-    data: Mapping[str, Any] | None = None,
+    factory: Callable[..., pm.Model] | Method,
+    data: Dataset | None = None,
     *,
     simulate: Callable[..., Any] | None = None,
     generate: Callable[..., Any] | None = None,
     sampler: str | Sampler = "auto",
     replicates: int = 1000,
     seed: int = 0,
-    **run_options: Any,
+    workers: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    executor: Any = None,
+    time_limit: float = 600,
+    progress: bool = True,
 ) -> Calibration:
     """Check a factory and a sampler against data simulated from the factory's own prior.
 
@@ -217,8 +238,23 @@ def calibrate(
     """
     if (data is None) == (generate is None):
         raise InputError("Calibration needs example `data`, or else a `generate` that draws from the prior.")
+    if not (simulate is None or callable(simulate)):
+        raise InputError("`simulate` is a function of (rng, parameters by name) that returns the data.")
+    method = factory if isinstance(factory, Method) else Method(factory, sampler)
     if generate is None:
-        factory = _FrozenPrior(factory, data or {}, simulate or getattr(factory, "simulate", None))
-        generate = factory.generate
-    study = Study(generate, {"model": Method(factory, sampler)}, title="Calibration", ranks=True)
-    return Calibration(study.run(replicates, seed, **run_options))
+        if (example := as_data(data)) is None:
+            raise InputError("The data must be a DataFrame, or a dict of the factory's arguments by name.")
+        simulate = simulate or getattr(method.function, "simulate", None)
+        frozen = _FrozenPrior(method.function, example, simulate, method.stated)
+        generate, method = frozen.generate, Method(frozen, method.sampler)
+    study = Study(generate, {"model": method}, title="Calibration", ranks=True)
+    result = study.run(
+        replicates,
+        seed,
+        workers=workers,
+        out=out,
+        executor=executor,
+        time_limit=time_limit,
+        progress=progress,
+    )
+    return Calibration(result)

@@ -11,11 +11,11 @@ from scipy.optimize import brentq
 
 from misspec.definitions.censoring import censor
 from misspec.errors import InputError, check_probability
+from misspec.inference.cache import Cache
 from misspec.models.survival.calculus import REACH, area_to
 from misspec.models.survival.curves import Curves
 from misspec.models.survival.families import Family
 from misspec.models.survival.law import Horizons, Law
-from misspec.studies.run.batches import Memory
 
 _TABLE_CELLS = 2**21
 _HAZARD_NODES = 2**17
@@ -43,7 +43,7 @@ class Truth(Law[np.ndarray]):
         **parameters: ArrayLike,
     ) -> None:
         self.parameters = parameters
-        self._memory = Memory()
+        self._memory = Cache()
         self._curves: Curves | None = None
         self._hazards: list[Callable[..., Any]] = []
         if isinstance(law, str | Family):

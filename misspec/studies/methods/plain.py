@@ -1,57 +1,49 @@
-"""Answers from plain functions, such as a Cox fit."""
+"""A plain function as a method, such as a Cox fit."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from misspec.analysis.posterior.marginals import Reported
 from misspec.errors import describe
-from misspec.inference.outcomes import Failure, Known, Outcome
-from misspec.studies.estimands import labels_of
-from misspec.studies.run.batches import Batch
+from misspec.inference.arguments import Signature, copied, lent
+from misspec.inference.batch import Batch, Context
+from misspec.inference.isolation import attempt, with_warnings
+from misspec.inference.posterior.outcomes import Failure, Fits
+from misspec.studies.methods.answers import Answer
+from misspec.studies.methods.protocol import BaseMethod, summary_line
 
-_FORM = "a dict that gives each estimand (estimate, lower, upper) or (estimate, lower, upper, se)"
-
-
-def as_answers(output: Any) -> dict[str, np.ndarray]:
-    """Each estimand's estimate, lower end, upper end and SE, stacked on a first axis."""
-    if not isinstance(output, Mapping):
-        raise TypeError(f"a method must return a PyMC model or {_FORM}, not {type(output).__name__}")
-    answers = {}
-    for name, answer in output.items():
-        if not (isinstance(answer, tuple | list | np.ndarray) and len(answer) in (3, 4)):
-            raise TypeError(f"a plain function must return {_FORM}")
-        parts = [*answer, np.nan][:4]
-        if isinstance(parts[0], pd.Series):
-            parts = [part.reindex(parts[0].index) if isinstance(part, pd.Series) else part for part in parts]
-        answers[name] = np.array(np.broadcast_arrays(*parts), dtype=float)
-        if (answers[name][1] > answers[name][2]).any():
-            raise ValueError(f"the interval for {name!r} has its lower end above its upper end")
-    return answers
+# These are about the code, and say nothing against an answer.
+_HARMLESS = (DeprecationWarning, PendingDeprecationWarning, FutureWarning, ImportWarning, ResourceWarning)
 
 
-def report(call: Callable[[int], Any], batch: Batch) -> Iterator[Outcome]:
-    """Call a plain function at each position.
+def call(function: Callable[..., Any], signature: Signature, batch: Batch, place: int) -> Any:
+    """A user's function on its own copy of one data set."""
+    given = lent(signature.pick(batch.settings)) | copied(signature.pick(batch.data[place]))
+    if "rng" in signature.names:
+        given.setdefault("rng", np.random.default_rng(batch.seeds[place]))
+    return function(**given)
 
-    Answers with the same names, shapes and labels are kept together.
-    """
-    groups: dict[tuple, dict[int, dict[str, np.ndarray]]] = {}
-    for position in range(len(batch)):
-        try:
-            output = call(position)
-            answers = as_answers(output)
-        except Exception as error:
-            yield Failure(np.array([position]), describe(error))
-        else:
-            form = tuple((name, answer.shape, labels_of(output[name][0])) for name, answer in answers.items())
-            groups.setdefault(form, {})[position] = answers
-    for form, group in groups.items():
-        marginals = {}
-        for name, _, _ in form:
-            estimate, lower, upper, se = np.stack([a[name] for a in group.values()], axis=1).reshape(4, -1)
-            marginals[name] = Reported(estimate, lower, upper, se, batch.cell.design.level)
-        known = Known(np.array(list(group)), marginals, sampler="function")
-        known.labels = {name: labels for name, _, labels in form}
-        yield known
+
+class PlainMethod(BaseMethod):
+    def __init__(self, function: Callable[..., Mapping[str, Any]]) -> None:
+        self.function = function
+        self._signature = Signature(function)
+
+    def describe(self) -> str:
+        return summary_line(self.function)
+
+    def _answer(self, batch: Batch, place: int) -> Answer:
+        values, caught = with_warnings(partial(call, self.function, self._signature, batch, place))
+        doubts = [f"it warned {describe(one)}" for one in caught if not isinstance(one, _HARMLESS)]
+        warning = "\n".join(dict.fromkeys(map(describe, caught)))
+        return Answer(int(batch.ids[place]), values, doubts[0] if doubts else "", warning)
+
+    def fit(self, batch: Batch) -> Iterator[Answer | Failure]:
+        for place, id_ in enumerate(batch.ids.tolist()):
+            yield attempt(partial(self._answer, batch, place), id_)
+
+    def behaviour(self, context: Context) -> Any:
+        fitted = [found for found in self.outcomes(context.pilot.take(slice(1))) if isinstance(found, Fits)]
+        return [fits.outputs(()) for fits in fitted]

@@ -1,87 +1,126 @@
-"""What the study loop asks of any method."""
+"""What a method is: anything that fits a batch of data sets."""
 
-import ast
 import inspect
-import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
 
 from misspec.inference.arguments import unwrapped
-from misspec.inference.outcomes import Outcome
-from misspec.studies.run.batches import Batch, Cell, digest
+from misspec.inference.batch import Batch, Context
+from misspec.inference.isolation import isolated
+from misspec.inference.posterior.outcomes import Failure, Fits, Outcome
+from misspec.studies.methods.answers import Answer, gathered
+
+
+@runtime_checkable
+class Estimator(Protocol):
+    """A method of your own. The first line of its docstring describes it in a report."""
+
+    def fit(self, batch: Batch) -> Iterable[Answer | Fits | Failure]:
+        """Answer each of `batch.ids` once, with an `Answer`, or with what `fit_many` yields."""
+
+
+type MethodLike = Estimator | Callable[..., Any]
 
 
 @dataclass
-class Offer:
+class Estimable:
     """What a method can estimate in a scenario, from a look at its pilot. It is empty if `error` says why."""
 
     names: Sequence[str] = ()
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """The shapes of the names that have a true value."""
     coords: dict[str, list[Sequence[Any] | None]] = field(default_factory=dict)
-    takes: Collection[str] = ()
-    """The scenario's names that it uses."""
+    points_only: Collection[str] = ()
+    """The names that get an estimate with no limits, and so no decision."""
     error: str = ""
 
+    def covers(self, wanted: Mapping[str, tuple[int, ...]]) -> bool:
+        """A data set that lacks a group has a shorter vector, and does not speak for the scenario."""
+        return all(np.prod(shape) >= np.prod(wanted[name]) for name, shape in self.shapes.items())
 
-class Estimator(ABC):
-    parts: Sequence["Estimator"] = ()
+
+class BaseMethod(ABC):
+    """An `Estimator` with all that a study asks beyond `fit`."""
+
+    parts: Sequence["BaseMethod"] = ()
     """Methods whose fits this one builds on, and which it shares with the rest of the study."""
 
     @abstractmethod
-    def offer(self, name: str, cell: Cell, wanted: Mapping[str, Any]) -> Offer:
-        """Look at a scenario before the run, and raise an InputError if the method is plainly wrong."""
-
-    @abstractmethod
-    def fit(self, batch: Batch) -> Iterable[Outcome]:
-        """Answer each data set of the batch once."""
+    def fit(self, batch: Batch) -> Iterable[Answer | Outcome]: ...
 
     @abstractmethod
     def describe(self) -> str:
         """A line for the report."""
 
-    def behaviour(self, cell: Cell) -> str:
-        """A fingerprint of what the method does in a scenario, which a changed prior changes."""
-        return digest(self.describe(), [part.behaviour(cell) for part in self.parts])
+    def outcomes(self, batch: Batch) -> Iterator[Outcome]:
+        """`fit` behind the failure boundary, and done once for a batch whose fits are shared."""
+        found = isolated(lambda part: gathered(self.fit(part), part.context), batch)
+        if batch.shared_fits is None:
+            return found
+        return iter(batch.shared_fits.once(self, lambda: list(found)))
 
-    def source(self) -> str | None:
-        """A fingerprint of the method's code, if that can be had."""
-        return digest([str(part.source()) for part in self.parts])
+    def estimable(self, name: str, context: Context) -> Estimable:
+        """Look at a scenario before the run, and raise an InputError if the method is plainly wrong."""
+        found = Estimable(error="the scenario gave no data")
+        for place in range(len(context.pilot)):
+            (outcome,) = self.outcomes(context.pilot.take([place]))
+            if isinstance(outcome, Fits):
+                found = _estimable_from(outcome, context)
+                if found.covers(context.shapes):
+                    break
+            elif not found.names:
+                found = Estimable(error=outcome.reason)
+        return found
 
-    def notes(self, cell: Cell) -> list[str]:
-        """Why the method is slower than it might be."""
-        return [note for part in self.parts for note in part.notes(cell)]
+    def takes(self, settings: Collection[str]) -> set[str]:
+        """Those of a scenario's names that it may use."""
+        return {name for part in self.parts for name in part.takes(settings)}
 
-    def shared_fit(self, batch: Batch) -> list[Outcome]:
-        return batch.shared.once(self, lambda: list(self.fit(batch)))
+    def behaviour(self, context: Context) -> Any:
+        """What it does on a scenario's pilot, for noticing a change that its code does not show."""
+        return [part.behaviour(context) for part in self.parts]
 
-
-def source_digest(function: Callable[..., Any]) -> str | None:
-    """A fingerprint of a user's function that ignores its comments and layout.
-
-    It sees a change in a branch that the pilot never takes. The library's own code is left out, so that an
-    upgrade does not look like a change.
-    """
-    function = unwrapped(function)
-    if not inspect.isfunction(function) or (function.__module__ or "").startswith("misspec."):
-        return None
-    try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
-    except (OSError, SyntaxError):
-        return None
-    if not isinstance(tree, ast.FunctionDef):
-        return None
-    return digest([ast.unparse(statement) for statement in tree.body[ast.get_docstring(tree) is not None :]])
+    def notes(self, context: Context) -> list[str]:
+        """Why it is slower than it might be."""
+        return [note for part in self.parts for note in part.notes(context)]
 
 
-def summary_line(function: Callable[..., Any]) -> str:
+def _estimable_from(fits: Fits, context: Context) -> Estimable:
+    found = Estimable(fits.names, points_only=[])
+    for name, marginals in fits.marginals([name for name in fits.names if name in context.shapes]).items():
+        summary = marginals.summary(context.level, "equal-tailed")
+        wanted, size = context.shapes[name], len(summary.mean)
+        found.shapes[name] = wanted if np.prod(wanted) == size else (size,)
+        if np.isnan(summary.sets.lower).all() and not np.isnan(summary.mean).all():
+            found.points_only = [*found.points_only, name]
+    return found
+
+
+class UsersMethod(BaseMethod):
+    """A user's own `Estimator`."""
+
+    def __init__(self, estimator: Estimator) -> None:
+        self.estimator = estimator
+
+    def fit(self, batch: Batch) -> Iterable[Answer | Outcome]:
+        return self.estimator.fit(batch.copied())
+
+    def describe(self) -> str:
+        return summary_line(self.estimator)
+
+    def takes(self, settings: Collection[str]) -> set[str]:
+        return set(settings)
+
+
+def summary_line(function: Any) -> str:
     """What a function says about itself: its own description, its docstring's first line, or its name."""
     function = unwrapped(function)
     if isinstance(text := getattr(function, "description", None), str):
         return text
     name = getattr(function, "__name__", type(function).__name__)
-    return (
-        inspect.getdoc(function) or ("A function" if name == "<lambda>" else f"The function {name}")
-    ).splitlines()[0]
+    fallback = "A function" if name == "<lambda>" else f"The function {name}"
+    return (inspect.getdoc(function) or fallback).splitlines()[0]

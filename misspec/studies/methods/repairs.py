@@ -1,177 +1,170 @@
 """Repairs for the width of a misspecified posterior. None of them removes its bias."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from misspec.analysis.posterior.draws import resample
-from misspec.errors import InputError, check_choice, describe
-from misspec.inference.information import Information
-from misspec.inference.outcomes import Failure, Outcome
-from misspec.inference.problem import Draws, Problem
-from misspec.studies.methods.method import Method, as_estimator, guarded
-from misspec.studies.methods.protocol import Estimator, Offer
-from misspec.studies.run.batches import Batch, Cell
+from misspec.errors import InputError, check_choice, check_count
+from misspec.inference.batch import Batch, Context
+from misspec.inference.derivatives import sandwich_root
+from misspec.inference.isolation import attempt
+from misspec.inference.posterior.draws import Draws
+from misspec.inference.posterior.information import Information
+from misspec.inference.posterior.outcomes import Failure, Outcome
+from misspec.studies.methods.answers import Answer
+from misspec.studies.methods.fitting import fit_many
+from misspec.studies.methods.method import Method, as_method
+from misspec.studies.methods.protocol import BaseMethod, Estimable, Estimator, MethodLike
 
-WIDTH_ONLY = "It repairs the width of the interval, not the bias"
+_WIDTH_ONLY = "It repairs the width of the interval, not the bias"
 _BAG_DRAWS = 4000
+_RATIO = "information_ratio"
 
 
-class OnPointwise(Estimator):
-    """A method that works from another's draws and the log-likelihood of each observation."""
+class _OnPointwise(BaseMethod):
+    """A method that works from another's draws and the log-likelihood of each subject."""
 
-    def __init__(self, method: Estimator | Callable[..., Any]) -> None:
-        base = as_estimator(method)
+    def __init__(self, method: MethodLike) -> None:
+        base = as_method(method)
         if not isinstance(base, Method):
             raise InputError("This applies to a PyMC factory or a Method, not to a repair or a composite.")
-        self.base, self.parts = base, (base,)
+        self.base = base
+        self.parts = (base,)
 
-    def offer(self, name: str, cell: Cell, wanted: Mapping[str, Any]) -> Offer:
-        offer = self.base.offer(name, cell, wanted)
-        if not offer.error and self.base.require_pointwise(name, cell).discrete:
+    def estimable(self, name: str, context: Context) -> Estimable:
+        found = self.base.estimable(name, context)
+        if not found.error and self.base.bayesian(name, context).require_pointwise(name).discrete:
             raise InputError(f"Method {name!r} needs continuous parameters.")
-        return offer
+        return found
 
     @abstractmethod
-    def rework(self, draws: Draws, level: float) -> Iterator[Outcome]: ...
+    def rework(self, draws: Draws) -> Iterator[Answer | Outcome]: ...
 
-    def fit(self, batch: Batch) -> Iterator[Outcome]:
-        for outcome in self.base.shared_fit(batch):
-            yield from (
-                self.rework(outcome, batch.cell.design.level) if isinstance(outcome, Draws) else [outcome]
-            )
-
-
-def informed(draws: Draws) -> tuple[dict[int, Information], list[Failure]]:
-    """The information at each place that has it, and a failure for each of the others."""
-    found, failures = {}, []
-    for place in range(len(draws.rows)):
-        try:
-            found[place] = Information.of(draws, place)
-        except ValueError as error:
-            failures.append(Failure(draws.positions[[place]], describe(error)))
-    return found, failures
-
-
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    """A power of the positive part of a symmetric matrix."""
-    values, axes = np.linalg.eigh(matrix)
-    return (axes * np.maximum(values, 0) ** exponent) @ axes.T
-
-
-class _Sandwich(OnPointwise):
-    def describe(self) -> str:
-        return f"{self.base.describe()} Draws are rescaled to the sandwich covariance. {WIDTH_ONLY}."
-
-    def rework(self, draws: Draws, level: float) -> Iterator[Outcome]:
-        found, failures = informed(draws)
-        yield from failures
-        if not found:
-            return
-        # The prior's share of the curvature is kept, so a parameter that the data say little about keeps its
-        # width.
-        stretches = [
-            i.factor @ _power(i.variability + _power(i.prior_curvature, 1), 0.5) @ np.linalg.inv(i.factor)
-            for i in found.values()
-        ]
-        centres, before = [i.centre for i in found.values()], draws.take(np.array(list(found)))
-
-        def moved(place: int, points: np.ndarray) -> np.ndarray:
-            return centres[place] + (points - centres[place]) @ stretches[place].T
-
-        def redraw(place: int, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-            points, stats = before.chains(place)
-            return moved(place, points), stats
-
-        points = np.array([moved(place, own) for place, own in enumerate(before.points)])
-        yield Draws(before.problem, before.rows, points, before.weights, redraw, **before.columns)
-
-
-def _refit(
-    method: Method, problem: Problem, rows: np.ndarray, weights: list[np.ndarray], seeds: np.ndarray
-) -> Iterator[Outcome]:
-    """Fit data sets again with weights on their observations. Positions count along `rows`."""
-    template, again = problem.template.weighted, problem.take(rows)
-    datasets = [[*data, own] for data, own in zip(again.datasets, weights, strict=True)]
-    again = replace(again, template=template, datasets=datasets, seeds=seeds, positions=np.arange(len(rows)))
-    for first in range(0, len(rows), template.capacity):
-        yield from guarded(method.sampler, again.take(again.rows[first : first + template.capacity]))
-
-
-class _Tempered(OnPointwise):
-    def describe(self) -> str:
-        return f"{self.base.describe()} Its likelihood is raised to a power set from the data. {WIDTH_ONLY}."
-
-    def rework(self, draws: Draws, level: float) -> Iterator[Outcome]:
-        found, failures = informed(draws)
-        yield from failures
-        places, rates = np.array(list(found), int), np.array([1 / i.ratio for i in found.values()])
-        weights = [np.full(len(i.scores), rate) for i, rate in zip(found.values(), rates, strict=True)]
-        for outcome in _refit(
-            self.base, draws.problem, draws.rows[places], weights, draws.problem.seeds[draws.rows[places]]
-        ):
-            own = places[outcome.positions]
-            if isinstance(outcome, Draws):
-                reason = np.where(
-                    draws.columns["reason"][own] == "",
-                    outcome.columns["reason"],
-                    draws.columns["reason"][own],
-                )
-                columns = outcome.columns | {"learning_rate": rates[outcome.positions], "reason": reason}
-                yield Draws(
-                    draws.problem, draws.rows[own], outcome.points, outcome.weights, outcome.redraw, **columns
-                )
+    def fit(self, batch: Batch) -> Iterator[Answer | Outcome]:
+        for outcome in fit_many(self.base, batch):
+            if isinstance(outcome, Failure):
+                yield outcome
+            elif isinstance(outcome, Draws):
+                yield from self.rework(outcome)
             else:
-                yield Failure(draws.positions[own], getattr(outcome, "reason", ""))
+                yield Failure(outcome.ids, "this needs a sampler that gives draws")
 
 
-class _BayesBag(OnPointwise):
-    def __init__(self, method: Estimator | Callable[..., Any], resamples: int) -> None:
+class _OnInformation(_OnPointwise):
+    @abstractmethod
+    def use(self, draws: Draws, information: list[Information]) -> Iterator[Answer | Outcome]: ...
+
+    def rework(self, draws: Draws) -> Iterator[Answer | Outcome]:
+        found = [attempt(partial(Information.of, one), one.ids[0]) for one in draws.each()]
+        yield from (one for one in found if isinstance(one, Failure))
+        if information := [one for one in found if isinstance(one, Information)]:
+            yield from self.use(draws.take([isinstance(one, Information) for one in found]), information)
+
+
+def _root(matrix: np.ndarray) -> np.ndarray:
+    """The symmetric root of the positive part of a symmetric matrix."""
+    values, axes = np.linalg.eigh(matrix)
+    return (axes * np.sqrt(np.maximum(values, 0))) @ axes.T
+
+
+def _stretch(information: Information) -> np.ndarray:
+    """The map about the mean that gives the posterior the sandwich covariance."""
+    # The prior keeps its share, so a parameter that the data say little about keeps its width.
+    scores = np.vstack([information.unbiased_scores, _root(information.prior_curvature)])
+    root = sandwich_root(np.eye(scores.shape[1]), scores)
+    return information.factor @ _root(root @ root.T) @ np.linalg.inv(information.factor)
+
+
+class _Sandwich(_OnInformation):
+    def describe(self) -> str:
+        return f"{self.base.describe()} Draws are rescaled to the sandwich covariance. {_WIDTH_ONLY}."
+
+    def use(self, draws: Draws, information: list[Information]) -> Iterator[Outcome]:
+        centres = np.array([own.centre for own in information])[:, None]
+        stretches = np.array(list(map(_stretch, information)))
+        yield draws.moved(lambda points, at: centres[at] + (points - centres[at]) @ stretches[at].mT)
+
+
+class _Tempered(_OnInformation):
+    def describe(self) -> str:
+        return f"{self.base.describe()} Its likelihood is raised to a power set from the data. {_WIDTH_ONLY}."
+
+    def use(self, draws: Draws, information: list[Information]) -> Iterator[Outcome]:
+        rates = np.array([1 / own.ratio for own in information])
+        weights = [np.full(len(own.scores), 1 / own.ratio) for own in information]
+        places = {id_: place for place, id_ in enumerate(draws.ids.tolist())}
+        for outcome in fit_many(self.base, replace(draws.problem.batch.take(draws.rows), weights=weights)):
+            if isinstance(outcome, Draws):
+                own = [places[id_] for id_ in outcome.ids.tolist()]
+                tempered = outcome.of(draws.problem, draws.rows[own]).with_outputs(learning_rate=rates[own])
+                yield tempered.doubted(draws.columns["reason"][own])
+            else:
+                yield outcome
+
+
+class _BayesBag(_OnPointwise):
+    def __init__(self, method: MethodLike, resamples: int) -> None:
         super().__init__(method)
         self.resamples = resamples
 
     def describe(self) -> str:
-        return (
-            f"{self.base.describe()} Its posteriors on {self.resamples} bootstrap samples are pooled. "
-            f"{WIDTH_ONLY}."
-        )
+        pooled = f"Its posteriors on {self.resamples} bootstrap samples are pooled."
+        return f"{self.base.describe()} {pooled} {_WIDTH_ONLY}."
 
-    def rework(self, draws: Draws, level: float) -> Iterator[Outcome]:
-        problem, each = draws.problem, max(_BAG_DRAWS // self.resamples, 8)
-        for place, row in enumerate(draws.rows):
-            rng = problem.rng(row, 2)
-            count = problem.pointwise(draws.points[place : place + 1, :1], np.array([row])).shape[2]
-            weights = list(rng.multinomial(count, np.full(count, 1 / count), self.resamples).astype(float))
-            offsets, seeds = rng.random(self.resamples), rng.integers(2**62, size=self.resamples)
-            bag, reasons = np.full((self.resamples, each, problem.dimension), np.nan), []
-            for outcome in _refit(self.base, problem, np.full(self.resamples, row), weights, seeds):
-                if isinstance(outcome, Draws):
-                    reasons += list(filter(None, outcome.columns["reason"]))
-                    for position, points, own in zip(
-                        outcome.positions, outcome.points, outcome.weights, strict=True
-                    ):
-                        bag[position] = points[resample(own, each, offsets[position])]
-                else:
-                    reasons.append(getattr(outcome, "reason", ""))
-            reason = f"in a bootstrap sample, {reasons[0]}" if reasons else ""
-            # The bootstrap's own noise, not the number of draws, limits the precision.
-            yield Draws(
-                problem,
-                np.array([row]),
-                bag.reshape(1, -1, problem.dimension),
-                sampler="bayesbag",
-                ess=self.resamples,
-                reason=reason,
-            )
+    def rework(self, draws: Draws) -> Iterator[Outcome]:
+        return map(self._bagged, draws.each())
+
+    def _bagged(self, draws: Draws) -> Draws:
+        problem, count = draws.problem, self.resamples
+        each = max(_BAG_DRAWS * problem.effort // count, 8)
+        rng = problem.rng(draws.rows[0], 2)
+        subjects = problem.pointwise(draws.points[:, :1], draws.rows).shape[2]
+        weights = rng.multinomial(subjects, np.full(subjects, 1 / subjects), count).astype(float)
+        offsets = rng.random(count)
+        copies = problem.batch.take(np.repeat(draws.rows, count))
+        seeds = rng.integers(2**62, size=count)
+        samples = replace(copies, ids=np.arange(count), seeds=seeds, weights=list(weights))
+        bag = np.full((count, each, problem.dimension), np.nan)
+        reasons = []
+        for outcome in fit_many(self.base, samples):
+            if isinstance(outcome, Failure):
+                reasons.append(outcome.reason)
+            elif isinstance(outcome, Draws):
+                reasons += filter(None, outcome.columns["reason"])
+                for id_, points, own in zip(outcome.ids, outcome.points, outcome.weights, strict=True):
+                    bag[id_] = points[resample(own, each, offsets[id_])]
+        reason = f"in a bootstrap sample, {reasons[0]}" if reasons else ""
+        pooled = bag.reshape(1, -1, problem.dimension)
+        # The bootstrap's own noise, not the number of draws, limits the precision.
+        return Draws(problem, draws.rows, pooled, sampler="bayesbag", ess=count, reason=reason)
+
+
+class InformationRatio(_OnInformation):
+    """The information-matrix check as a method of a study, with the estimand `information_ratio`.
+
+    With its null value set to 1, the rejection rate is the check's false-alarm rate or power.
+    """
+
+    def describe(self) -> str:
+        return f"The information-matrix check of: {self.base.describe()}"
+
+    def estimable(self, name: str, context: Context) -> Estimable:
+        found = super().estimable(name, context)
+        return found if found.error else Estimable([_RATIO], {_RATIO: ()})
+
+    def use(self, draws: Draws, information: list[Information]) -> Iterator[Answer]:
+        level = draws.problem.batch.context.level
+        for id_, own, reason in zip(draws.ids.tolist(), information, draws.columns["reason"], strict=True):
+            yield Answer(id_, {_RATIO: (own.ratio, *own.ratio_interval(level))}, reason)
 
 
 def robust(
-    method: Estimator | Callable[..., Any],
-    how: Literal["sandwich", "bayesbag", "tempered"],
-    resamples: int = 50,
+    method: MethodLike, how: Literal["sandwich", "bayesbag", "tempered"], resamples: int = 50
 ) -> Estimator:
     """A factory's posterior with its width repaired. It stays centred on the pseudo-true value, bias and all.
 
@@ -180,12 +173,7 @@ def robust(
     wide.
     """
     check_choice("repair", how, ("sandwich", "bayesbag", "tempered"))
-    if resamples < 10:
-        raise InputError("BayesBag needs at least 10 resamples.")
-    return (
-        _BayesBag(method, resamples)
-        if how == "bayesbag"
-        else _Sandwich(method)
-        if how == "sandwich"
-        else _Tempered(method)
-    )
+    check_count("BayesBag's resamples", resamples, 10, 100_000)
+    if how == "bayesbag":
+        return _BayesBag(method, resamples)
+    return _Sandwich(method) if how == "sandwich" else _Tempered(method)

@@ -1,156 +1,179 @@
-"""One method's answers for a batch, as rows of the table of estimates."""
+"""One method's summaries for a batch, as rows of the table of estimates."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from misspec.analysis.posterior.marginals import Marginals
-from misspec.errors import InputError, describe
-from misspec.inference.outcomes import Failure, Outcome, Posterior
-from misspec.inference.problem import Draws
+from misspec.analysis.performance.measures import MEASURES
+from misspec.analysis.performance.table import LEFT_OUT
+from misspec.errors import describe
+from misspec.inference.posterior.outcomes import Failure
 from misspec.studies.estimands import Target
-from misspec.studies.run.batches import Batch
-from misspec.studies.scoring import Rule
+from misspec.studies.run.simulation import Replicates
+from misspec.studies.run.summaries import Summaries
+from misspec.studies.scenarios import Scenario
+from misspec.studies.scoring import Scoring
 
 KEY_COLUMNS = ("replicate", "method", "estimand")
 FIXED_COLUMNS = (
     *("truth", "mean", "median", "sd", "lower", "upper", "covered", "ess", "status", "reason"),
     *("gaps", "rejects", "sampler"),
 )
-OPTIONAL_COLUMNS = (
-    *("mode", "prob_nonnull", "shortest_lower", "shortest_upper", "probability", "decision", "rank"),
-    *("escalated", "rhat", "autocorrelation", "acceptance", "divergences", "chosen", "learning_rate"),
+_SUMMARY_COLUMNS = (
+    "mode",
+    "prob_nonnull",
+    "shortest_lower",
+    "shortest_upper",
+    "probability",
+    "decision",
+    "rank",
 )
+_FIT_COLUMNS = (
+    "escalated",
+    "rhat",
+    "autocorrelation",
+    "acceptance",
+    "divergences",
+    "chosen",
+    "learning_rate",
+)
+OPTIONAL_COLUMNS = (*_SUMMARY_COLUMNS, *_FIT_COLUMNS, "warning", "traceback")
+_MEASURE_COLUMNS = ("measure", "value", "mcse", "replicates", "point", "against", "subgroup", "comparator")
+RESERVED_NAMES = (
+    *(*KEY_COLUMNS, *FIXED_COLUMNS, *_SUMMARY_COLUMNS, *_FIT_COLUMNS),
+    *(*_MEASURE_COLUMNS, "seconds", "fits", *LEFT_OUT, "warning", "traceback"),
+)
+"""What a scenario may not be called."""
+DATA_COLUMN = "data fingerprint"
+
+_OF_THE_FIT = ("ess", "reason", "sampler", "warning", *_FIT_COLUMNS)
 _TEXT = ("status", "reason", "gaps", "sampler")
 _FLAGS = ("covered", "rejects", "decision")
-
-
-def _setting(settings: Mapping[str, Any], estimand: Target, places: np.ndarray, default: Any) -> list[Any]:
-    return [settings.get(estimand.labels[place], settings.get(estimand.name, default)) for place in places]
-
-
-def _probability(marginals: Marginals, rules: Sequence[Rule | None]) -> np.ndarray:
-    floors = np.array([rule.above if rule and rule.above is not None else -np.inf for rule in rules])
-    ceilings = np.array([rule.below if rule and rule.below is not None else np.inf for rule in rules])
-    above = np.where(np.isinf(floors), 1, marginals.mass(floors)[1])
-    below = np.where(np.isinf(ceilings), 1, marginals.mass(ceilings)[0])
-    return np.where([rule is not None for rule in rules], np.maximum(above + below - 1, 0), np.nan)
 
 
 class Rows:
     """Columns of the shape (replicate, element of an estimand), filled in as the outcomes arrive."""
 
-    def __init__(self, batch: Batch, layout: Sequence[Target]) -> None:
-        self._batch, self._layout, self._design = batch, layout, batch.cell.design
-        self._labels = [text for estimand in layout for text in estimand.labels]
-        ends = np.cumsum([0, *(len(estimand.labels) for estimand in layout)])
-        self._firsts = {estimand.name: first for estimand, first in zip(layout, ends, strict=False)}
-        self._shape = (len(batch) + len(batch.dropped), len(self._labels))
+    def __init__(
+        self, scenario: Scenario, replicates: Replicates, targets: Sequence[Target], scoring: Scoring
+    ) -> None:
+        self._scenario = scenario
+        self._numbers = np.sort(np.array([*replicates.data, *replicates.dropped], np.int64))
+        self._elements = [element for target in targets for element in target.elements]
+        ends = np.cumsum([0, *(len(target.elements) for target in targets)])
+        self._spans = {target.name: slice(*ends[i : i + 2]) for i, target in enumerate(targets)}
+        self._shape = len(self._numbers), len(self._elements)
+        self._has_rule = np.array(
+            [t.decides and bool(scoring.rule_of(e)) for t in targets for e in t.elements]
+        )
         self._columns: dict[str, np.ndarray] = {}
         for name in FIXED_COLUMNS:
             self._column(name, name in _TEXT)
-        self._misshapen = np.zeros(len(batch), bool)
-        self._columns["truth"][: len(batch)] = np.hstack([self._truths(estimand) for estimand in layout])
+        self._bad_truths: list[Failure] = []
+        for target in targets:
+            self._read_truths(target, replicates)
+        for failure in replicates.dropped.values():
+            self._mark(failure, "dropped")
+
+    def _rows(self, ids: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._numbers, ids)
 
     def _column(self, name: str, text: bool = False) -> np.ndarray:
         if name not in self._columns:
             self._columns[name] = np.full(self._shape, "", object) if text else np.full(self._shape, np.nan)
+        elif text and self._columns[name].dtype != object:  # an output that is a number for some replicates
+            numbers = self._columns[name]
+            self._columns[name] = np.where(np.isnan(numbers), "", numbers.astype(str)).astype(object)
         return self._columns[name]
 
-    def _truths(self, estimand: Target) -> np.ndarray:
-        truths = np.full((len(self._batch), len(estimand.labels)), np.nan)
-        for row, values in enumerate(self._batch.truths):
-            value = values.get(estimand.name)
-            if isinstance(value, float | int) and not estimand.shape:
-                truths[row, 0] = value
-            elif value is not None:
-                array = estimand.read(value)
-                truths[row] = array if len(array) == truths.shape[1] else np.nan
-                self._misshapen[row] |= len(array) != truths.shape[1]
-        return truths
+    def _read_truths(self, target: Target, replicates: Replicates) -> None:
+        truths = self._columns["truth"][:, self._spans[target.name]]
+        rows = self._rows(np.array(list(replicates.truths))).tolist()
+        for row, (number, values) in zip(rows, replicates.truths.items(), strict=True):
+            value = values.get(target.name)
+            try:
+                if isinstance(value, float | int) and not target.shape:
+                    truths[row, 0] = value
+                elif value is not None:
+                    truths[row] = target.read(value)
+            except (TypeError, ValueError, OverflowError) as error:
+                reason = f"the true value {target.name!r} could not be read: {describe(error)}"
+                self._bad_truths.append(Failure(np.array([number]), reason))
 
-    def add(self, outcome: Outcome) -> None:
+    def truths(self, target: Target, ids: np.ndarray) -> np.ndarray:
+        return self._columns["truth"][self._rows(ids), self._spans[target.name]]
+
+    def _clear(self, rows: np.ndarray) -> None:
+        for name, values in self._columns.items():
+            if name != "truth":
+                values[rows] = "" if values.dtype == object else np.nan
+
+    def _mark(self, failure: Failure, status: str) -> None:
+        rows = self._rows(failure.ids)
+        self._clear(rows)
+        self._columns["status"][rows] = status
+        self._columns["reason"][rows] = failure.reason
+        if failure.traceback:
+            self._column("traceback", text=True)[rows] = failure.traceback
+
+    def _put(self, name: str, where: tuple, values: np.ndarray) -> None:
+        column = self._column(name, values.dtype == object)
+        column[where] = values.astype(str) if column.dtype == object != values.dtype else values
+
+    def _free_name(self, output: str, allowed: Collection[str] = ()) -> str:
+        taken = (*RESERVED_NAMES, *MEASURES, *self._scenario.labels, "scenario")
+        return f"{output}_output" if output in taken and output not in allowed else output
+
+    def add(self, outcome: Summaries | Failure) -> None:
+        """Write some replicates' rows, over any that they had."""
         if isinstance(outcome, Failure):
-            self._mark(outcome.positions, "failed", outcome.reason)
+            self._mark(outcome, "failed")
             return
-        try:
-            self._summarise(outcome)
-        except InputError:
-            raise
-        except Exception as error:  # an estimand's function is the user's code
-            if isinstance(outcome, Draws) and len(outcome.rows) > 1:
-                for half in np.array_split(np.arange(len(outcome.rows)), 2):
-                    self.add(outcome.take(half))
-            else:
-                self._mark(outcome.positions, "failed", describe(error))
+        rows = self._rows(outcome.ids)
+        self._clear(rows)
+        for name, values in outcome.columns.items():
+            self._put(self._free_name(name, _OF_THE_FIT), (rows,), values[:, None])
+        for name, values in outcome.outputs.items():
+            self._put(self._free_name(name), (rows,), values[:, None])
+        for target, cells in outcome.cells.items():
+            where = rows, self._spans[target]
+            for name, values in cells.items():
+                if name == "reason":  # the estimand's own goes before the fit's
+                    values = np.where(values == "", self._columns[name][where], values)
+                self._put(name, where, values)
 
-    def _mark(self, where: Any, status: str, reason: Any) -> None:
-        self._columns["status"][where], self._columns["reason"][where] = status, reason
-
-    def _summarise(self, posterior: Posterior) -> None:
-        rows, design = posterior.positions, self._design
-        answers, found = [], posterior.marginals(list(self._firsts))
-        for estimand in self._layout:
-            marginals, places = found[estimand.name], estimand.places(posterior.labels.get(estimand.name, ()))
-            cells = np.ix_(rows, self._firsts[estimand.name] + places)
-            summary, truth = (
-                marginals.summary(design.level, design.interval),
-                self._columns["truth"][cells].ravel(),
-            )
-            if len(summary.mean) != len(truth):
-                raise ValueError(f"{estimand.name!r} changed its shape between replicates")
-            sets = summary.sets
-            values = summary.extras | {
-                "mean": summary.mean,
-                "median": summary.median,
-                "sd": summary.sd,
-                "lower": sets.lower,
-                "upper": sets.upper,
-                "covered": np.where(np.isnan(truth), np.nan, sets.contain(truth)),
-                "rejects": ~sets.contain(np.tile(_setting(design.nulls, estimand, places, 0.0), len(rows))),
-            }
-            if sets.gaps.size:
-                values["gaps"] = sets.gap_text()
-            if any(rules := _setting(design.decisions, estimand, places, None) * len(rows)):
-                values["probability"] = probability = _probability(marginals, rules)
-                needed = np.array([rule.probability if rule else np.nan for rule in rules])
-                values["decision"] = np.where(np.isnan(needed), np.nan, probability > needed)
-            if design.ranks:
-                below, above = marginals.mass(truth)
-                tie_break = np.repeat(self._batch.seeds[rows] / 2.0**63, len(estimand.labels))
-                values["rank"] = below + tie_break * np.maximum(1 - below - above, 0)
-            answers.append((cells, values))
-        for cells, values in answers:
-            for column, value in values.items():
-                self._column(column)[cells] = value.reshape(len(rows), -1)
-        status = np.where(posterior.columns["reason"] == "", "ok", "unreliable").astype(object)
-        for column, value in (posterior.columns | {"status": status}).items():
-            self._column(column, value.dtype == object)[rows] = value[:, None]
+    def _settle_status(self) -> None:
+        columns = self._columns
+        for failure in self._bad_truths:
+            self._mark(failure, "failed")
+        is_open = columns["status"] == ""
+        has_numbers = ~np.isnan(columns["mean"]) | ~(np.isnan(columns["lower"]) | np.isnan(columns["upper"]))
+        has_reason = columns["reason"] != ""
+        columns["reason"][is_open & ~has_numbers & ~has_reason] = "the estimate is not a number"
+        columns["status"][is_open] = "ok"
+        columns["status"][is_open & has_reason] = "unreliable"
+        columns["status"][is_open & ~has_numbers] = "failed"
+        if self._has_rule.any():
+            # A trial with no answer makes no decision.
+            decision = self._column("decision")
+            is_silent = np.isnan(decision) | ~has_numbers
+            decision[is_silent & self._has_rule & (columns["status"] != "dropped")] = 0
 
     def table(self, method: str) -> pa.Table:
-        batch, columns = self._batch, self._columns
-        undefined = np.isnan(columns["mean"]) | np.isnan(columns["lower"]) | np.isnan(columns["upper"])
-        self._mark(undefined & (columns["reason"] == ""), "failed", "the estimate is not a number")
-        self._mark(
-            np.flatnonzero(self._misshapen), "failed", "a true value changed its shape between replicates"
-        )
-        self._mark(
-            slice(len(batch), None), "dropped", np.array(list(batch.dropped.values()), object)[:, None]
-        )
+        self._settle_status()
         count, width = self._shape
         table = {
-            "scenario": _coded([batch.cell.scenario.key], np.zeros(count * width)),
-            "replicate": np.repeat(np.array([*batch.replicates, *batch.dropped], np.int64), width),
+            "scenario": _coded([self._scenario.key], np.zeros(count * width)),
+            "replicate": np.repeat(self._numbers, width),
             "method": _coded([method], np.zeros(count * width)),
-            "estimand": _coded(self._labels, np.tile(np.arange(width), count)),
+            "estimand": _coded([e.label for e in self._elements], np.tile(np.arange(width), count)),
         }
-        for name, values in columns.items():
+        for name, values in self._columns.items():
             if values.dtype == object:
                 table[name] = pa.array(values.ravel(), pa.string()).dictionary_encode()
             elif name in _FLAGS:
-                table[name] = pa.array(values.ravel() == 1, mask=(np.isnan(values) | undefined).ravel())
+                table[name] = pa.array(values.ravel() == 1, mask=np.isnan(values).ravel())
             else:
                 table[name] = values.ravel()
         return pa.table(table)
@@ -160,8 +183,16 @@ def _coded(texts: Sequence[str], codes: np.ndarray) -> pa.Array:
     return pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(texts, pa.string()))
 
 
-def tabulate(batch: Batch, method: str, layout: Sequence[Target], outcomes: Iterable[Outcome]) -> pa.Table:
-    rows = Rows(batch, layout)
-    for outcome in outcomes:
-        rows.add(outcome)
-    return rows.table(method)
+def joined(tables: Sequence[pa.Table]) -> pa.Table:
+    """Tables one after another. An output that is text in any of them becomes text in all."""
+    texts = {field.name for table in tables for field in table.schema if pa.types.is_dictionary(field.type)}
+
+    def with_texts(table: pa.Table) -> pa.Table:
+        for place, field in enumerate(table.schema):
+            if field.name in texts and pa.types.is_floating(field.type):
+                numbers = table[place].to_numpy()
+                text = pa.array(np.where(np.isnan(numbers), "", numbers.astype(str)))
+                table = table.set_column(place, field.name, text.dictionary_encode())
+        return table
+
+    return pa.concat_tables(list(map(with_texts, tables)), promote_options="default")

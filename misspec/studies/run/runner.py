@@ -1,29 +1,36 @@
-"""Running one batch of a study. The same object does so in this process and on any worker."""
+"""Running one batch of a study: fit, then summarise, then write. The same object does so on any worker."""
 
 import threading
-import uuid
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
-from misspec.inference.compiler.clock import working_time
-from misspec.inference.outcomes import Posterior
+from misspec.errors import listing
+from misspec.inference.batch import Batch, Context
+from misspec.inference.cache import Cache
+from misspec.inference.clock import working_time
+from misspec.inference.compiler.factory import Route
+from misspec.inference.isolation import in_hand, isolated, time_limit
+from misspec.inference.posterior.outcomes import Failure
 from misspec.studies.estimands import Target
-from misspec.studies.methods.protocol import Estimator
-from misspec.studies.run.batches import Cell, Memory
-from misspec.studies.run.rows import tabulate
+from misspec.studies.methods.fitting import fit_many
+from misspec.studies.methods.protocol import BaseMethod
+from misspec.studies.run.rows import DATA_COLUMN, Rows, joined
+from misspec.studies.run.simulation import Replicates, Simulator
+from misspec.studies.run.summaries import Summariser
 from misspec.studies.scenarios import Scenario
-from misspec.studies.scoring import Design
+from misspec.studies.scoring import Scoring
+from misspec.studies.storage.fingerprint import fingerprint_of_data
 
-_LIVE_CELLS = 4
+_LIVE_SIMULATORS = 4
+_EXTRA_EFFORTS = (1, 4, 16, 64)
 
 # PyTensor's graphs and shared variables are not thread-safe, and a Dask worker may have several threads.
 ONE_AT_A_TIME = threading.RLock()
@@ -52,79 +59,118 @@ def _thread_pools() -> ThreadpoolController:
 
 
 @dataclass
-class Engine:
+class Runner:
     generate: Callable[..., Any]
-    methods: Mapping[str, Estimator]
+    methods: Mapping[str, BaseMethod]
     scenarios: Sequence[Scenario]
-    design: Design
+    scoring: Scoring
     seed: int
-    layouts: Mapping[tuple[str, str], Sequence[Target]] = field(default_factory=dict)
-    _cells: dict[int, Cell] = field(default_factory=dict)
-    _memory: Memory = field(default_factory=Memory)
+    time_limit: float
+    is_stored: bool = False
+    route: Route = Route.SYMBOLIC
+    targets: Mapping[tuple[str, str], Sequence[Target]] = field(default_factory=dict)
+    """By the scenario's key and the method's name."""
+    _simulators: dict[int, Simulator] = field(default_factory=dict, init=False)
+    _compiled: Cache = field(default_factory=Cache, init=False)
 
-    def cell(self, index: int) -> Cell:
-        cell = self._cells.pop(index, None) or Cell(
-            self.generate, self.scenarios[index], self.seed, self.design, self._memory
-        )
-        self._cells = dict(list(self._cells.items())[1 - _LIVE_CELLS :]) | {index: cell}
-        return cell
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_simulators": {}, "_compiled": Cache()}
+
+    def take_route(self, route: Route) -> None:
+        self.route = route
+        self._simulators.clear()
+
+    def simulator(self, index: int) -> Simulator:
+        simulator = self._simulators.pop(index, None)
+        if simulator is None:
+            level, effort = self.scoring.level, self.scoring.effort
+            context = Context(level=level, effort=effort, route=self.route, compiled=self._compiled)
+            simulator = Simulator(self.generate, self.scenarios[index], self.seed, context)
+        recent = list(self._simulators.items())[1 - _LIVE_SIMULATORS :]
+        self._simulators = dict(recent) | {index: simulator}
+        return simulator
 
     @property
     def shares_fits(self) -> bool:
         return any(method.parts for method in self.methods.values())
 
-    def run(self, task: Task) -> Finished:
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """The conditions under which all of a study's own code runs."""
         # The matrices are small, so BLAS threads would only get in each other's way.
-        with ONE_AT_A_TIME, _thread_pools().limit(limits=1), warnings.catch_warnings(action="ignore"):
-            started, cell = working_time(), self.cell(task.scenario)
-            batch = cell.batch(task.replicates)
-            tables, seconds, notes = [], {}, []
-            for name in task.methods:
-                method, begun = self.methods[name], working_time()
-                outcomes = (
-                    ()
-                    if not len(batch)
-                    else method.shared_fit(batch)
-                    if self.shares_fits
-                    else method.fit(batch)
-                )
-                tables.append(tabulate(batch, name, self.layouts[cell.scenario.key, name], outcomes))
-                seconds[name] = working_time() - begun
-                notes += [f"Method {name!r} is slower because {note}." for note in method.notes(cell)]
-            table = pa.concat_tables(tables, promote_options="default")
-            return Finished(task, table, seconds, working_time() - started, notes)
+        with (
+            ONE_AT_A_TIME,
+            _thread_pools().limit(limits=1),
+            warnings.catch_warnings(action="ignore"),
+            time_limit(self.time_limit),
+        ):
+            yield
 
-    def densities(self, scenario: int, replicate: int | None, label: str) -> tuple[dict[str, Any], float]:
-        """For one data set, each method's weighted draws of an estimand, and its true value."""
-        cell, by_method, truth = self.cell(scenario), {}, np.nan
-        batch = cell.batch(cell.pilot.replicates[:1] if replicate is None else [replicate])
-        for name, method in self.methods.items() if len(batch) else ():
-            layout = self.layouts[cell.scenario.key, name]
-            for own in (estimand for estimand in layout if label in estimand.labels):
-                element = own.labels.index(label)
-                with suppress(Exception):  # the table of estimates has the reason why this fit failed
-                    truth = own.read(batch.truths[0][own.name])[element]
-                    (posterior,) = method.shared_fit(batch)
-                    assert isinstance(posterior, Posterior)
-                    by_method[name] = posterior.marginals([e.name for e in layout])[own.name].weighted(
-                        element
-                    )
-        return by_method, truth
+    def run(self, task: Task) -> Finished:
+        with self.working():
+            return self.run_here(task)
 
-    def packed(self) -> bytes:
-        """The engine for a worker. Cloudpickle carries functions from notebooks and scripts by value."""
-        fields = self.generate, self.methods, self.scenarios, self.design, self.seed, self.layouts
-        # The token keeps a long-lived worker from reusing what it compiled for an earlier run.
-        return cloudpickle.dumps((uuid.uuid4(), fields))
+    def run_here(self, task: Task) -> Finished:
+        """The same for a caller that is already `working`."""
+        started = working_time()
+        scenario = self.scenarios[task.scenario]
+        with named_if_interrupted("the generator", scenario):
+            simulator = self.simulator(task.scenario)
+            replicates = simulator.simulate(task.replicates)
+        batch = replace(simulator.batch(replicates), shared_fits=Cache() if self.shares_fits else None)
+        tables, seconds, notes = [], {}, []
+        for name in task.methods:
+            begun = working_time()
+            with named_if_interrupted(f"method {name!r}", scenario):
+                tables.append(self._rows(name, scenario, replicates, batch).table(name))
+            seconds[name] = working_time() - begun
+            notes += [
+                f"Method {name!r} is slower because {why}." for why in self.methods[name].notes(batch.context)
+            ]
+        table = joined(tables)
+        if self.is_stored:
+            prints = data_fingerprints(replicates, task.replicates)
+            rows = np.searchsorted(task.replicates, table["replicate"].to_numpy())
+            table = table.append_column(DATA_COLUMN, pa.array(prints[rows]))
+        return Finished(task, table, seconds, working_time() - started, notes)
+
+    def _rows(self, name: str, scenario: Scenario, replicates: Replicates, batch: Batch) -> Rows:
+        targets = self.targets[scenario.key, name]
+        rows = Rows(scenario, replicates, targets, self.scoring)
+
+        def ties(ids: np.ndarray) -> np.ndarray:
+            return scenario.fit_seeds(self.seed, ids) / 2.0**63
+
+        summarise = Summariser(self.scoring, targets, rows.truths, ties)
+        for effort in _EXTRA_EFFORTS:
+            too_close: list[int] = []
+            for outcome in (
+                fit_many(self.methods[name], replace(batch, extra_effort=effort)) if len(batch) else ()
+            ):
+                for found in [outcome] if isinstance(outcome, Failure) else isolated(summarise, outcome):
+                    rows.add(found)
+                    too_close += [] if isinstance(found, Failure) else found.too_close.tolist()
+            batch = batch.take(np.isin(batch.ids, too_close))
+        return rows
 
 
-@lru_cache(maxsize=2)
-def _unpacked(packed: bytes) -> Engine:
-    return Engine(*cloudpickle.loads(packed)[1])
+def data_fingerprints(replicates: Replicates, numbers: np.ndarray) -> np.ndarray:
+    """One for each replicate's data and true values. All dropped replicates have the same."""
+    pairs = ((replicates.data.get(number), replicates.truths.get(number)) for number in numbers.tolist())
+    return np.array([fingerprint_of_data(*pair) for pair in pairs], np.int64)
 
 
-def run_packed(packed: bytes, task: Task | None) -> Finished | None:
-    """A worker's entry point. Without a task, it only gets ready."""
-    with ONE_AT_A_TIME:
-        engine = _unpacked(packed)
-    return engine.run(task) if task else None
+@contextmanager
+def named_if_interrupted(who: str, scenario: Scenario) -> Iterator[None]:
+    """Say on Ctrl-C what was in hand, which is how a hang is found."""
+    try:
+        yield
+    except KeyboardInterrupt as interruption:
+        interruption.add_note(describe_work(who, in_hand(), scenario))
+        raise
+
+
+def describe_work(who: str, replicates: Sequence[int], scenario: Scenario) -> str:
+    noun = "replicate" if len(replicates) == 1 else "replicates"
+    where = f" with {scenario}" if scenario.labels else ""
+    return f"In hand: {noun} {listing(replicates, 5)} of {who}{where}."

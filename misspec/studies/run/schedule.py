@@ -21,7 +21,8 @@ class Schedule:
     """A replicate's result does not depend on its batch, so sizes are free to follow the clock."""
 
     def __init__(self, work: Iterable[Task], largest: Sequence[int]) -> None:
-        self._queue, self._largest = deque(work), largest
+        self._queue = deque(work)
+        self._largest = largest
         self._sizes: dict[int, int] = {}
         self._latest_size = _FIRST_SIZE
         self._seconds = self._fits = 0.0
@@ -55,21 +56,14 @@ class Schedule:
 
     def record(self, finished: Finished) -> None:
         count = len(finished.task.replicates)
-        size = int(
-            np.clip(
-                count * _TARGET_SECONDS / max(finished.total_seconds, 1e-6),
-                _FIRST_SIZE,
-                16 * max(count, _FIRST_SIZE),
-            )
-        )
+        fitting = count * _TARGET_SECONDS / max(finished.total_seconds, 1e-6)
+        size = int(np.clip(fitting, _FIRST_SIZE, 16 * max(count, _FIRST_SIZE)))
         self._sizes[finished.task.scenario] = self._latest_size = size
         self._seconds += finished.total_seconds
         self._fits += fits_in(finished.task)
 
     def seconds_left(self, elapsed: float) -> float:
-        """On one core. Until a second of fitting has set the pace, only a slow start says that the work is
-        long.
-        """
+        """On one core. Until a second of fitting has set the pace, only a slow start suggests long work."""
         if self._seconds > 1:
             return self.fits_left * self._seconds / self._fits
         return elapsed * min(self.fits_left / max(self._total - self.fits_left, 1), 8) if elapsed > 3 else 0.0

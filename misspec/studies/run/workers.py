@@ -4,16 +4,20 @@ import os
 import signal
 import threading
 import time
+import uuid
 import warnings
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from functools import lru_cache
 from typing import Any
 
+import cloudpickle
 import loky
 import psutil
 
+from misspec.analysis.report.document import versions
 from misspec.errors import InputError, RunError, describe
-from misspec.studies.run.runner import Engine, Finished, Task, run_packed
+from misspec.studies.run.runner import ONE_AT_A_TIME, Finished, Runner, Task, describe_work
 from misspec.studies.run.schedule import Schedule
 
 _WORTH_A_WORKER = 10.0  # seconds of work for each worker, which takes about half that to start
@@ -36,29 +40,59 @@ def _start_worker(parent: int) -> None:
     threading.Thread(target=leave_with_parent, daemon=True).start()
 
 
-class Crew:
-    """Runs schedules. With neither `workers` nor `executor`, it works here and takes on helpers if that is
-    slow.
-    """
+def _versions() -> dict[str, str]:
+    found = versions()
+    return found | {"python": found["python"].rpartition(".")[0]}
 
-    def __init__(self, engine: Engine, workers: int | None, executor: Any) -> None:
-        self._engine, self._client, self._packed = engine, executor, b""
+
+def _packed(runner: Runner) -> bytes:
+    """Cloudpickle carries functions from notebooks and scripts by value."""
+    # The token keeps a long-lived worker from reusing what it compiled for an earlier run.
+    return cloudpickle.dumps((uuid.uuid4(), _versions(), cloudpickle.dumps(runner)))
+
+
+@lru_cache(maxsize=2)
+def _unpacked(packed: bytes) -> Runner:
+    _, wanted, runner = cloudpickle.loads(packed)
+    found = _versions()
+    if others := [
+        f"{name} {found.get(name)}, not {own}" for name, own in wanted.items() if found.get(name) != own
+    ]:
+        raise InputError(f"A worker has {'; '.join(others)}. Install the same versions on every worker.")
+    return cloudpickle.loads(runner)
+
+
+def run_packed(packed: bytes, task: Task | None) -> Finished | None:
+    """A worker's entry point. Without a task, it only gets ready."""
+    with ONE_AT_A_TIME:
+        runner = _unpacked(packed)
+    return runner.run(task) if task else None
+
+
+class Workers:
+    """Runs schedules. By default it works in this process, and takes on helpers if that is slow."""
+
+    def __init__(self, runner: Runner, workers: int | None, executor: Any) -> None:
+        self._runner = runner
+        self._client = executor
+        self._packed = b""
         self._works_here = executor is None and workers in (None, 1)
         self._size = 0 if self._works_here else workers or 0
         self._pool: Executor | None = None
         self._running: dict[Future, Task | None] = {}
         self._deaths = 0
-        self._lock, self._stop = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
         if executor is not None or (workers or loky.cpu_count()) > 1:
             try:
-                self._packed = engine.packed()
+                self._packed = _packed(runner)
             except Exception as error:
                 if not self._works_here:  # otherwise the study just gets no helpers
                     raise InputError(
                         f"The study cannot be sent to workers ({describe(error)}). Use workers=1."
                     ) from error
 
-    def __enter__(self) -> "Crew":
+    def __enter__(self) -> "Workers":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -77,7 +111,13 @@ class Crew:
 
         self._stop.clear()
         if not self._works_here:
-            self._delegate(schedule, finish)
+            try:
+                self._delegate(schedule, finish)
+            except KeyboardInterrupt as interruption:
+                for running in list(filter(None, self._running.values()))[: self._slots]:
+                    scenario = self._runner.scenarios[running.scenario]
+                    interruption.add_note(describe_work("a worker", running.replicates.tolist(), scenario))
+                raise
             return
         # A thread looks after the helpers, so that they need not wait while this one compiles or fits.
         with ThreadPoolExecutor(1) as thread:
@@ -87,7 +127,7 @@ class Crew:
                     if helpers.done():
                         helpers.result()
                     if task := schedule.take(sharers=1 + 2 * self._size):
-                        finish(self._engine.run(task))
+                        finish(self._runner.run(task))
                     elif helpers.done() and not schedule:
                         return
                     else:
@@ -99,15 +139,9 @@ class Crew:
         started = time.perf_counter()
         while self._packed and not self._size and schedule and not self._stop.wait(_GLANCE):
             seconds = schedule.seconds_left(time.perf_counter() - started)
-            self._size = (
-                min(
-                    loky.cpu_count() - 1,
-                    int(seconds / _WORTH_A_WORKER),
-                    psutil.virtual_memory().available // _WORKER_BYTES,
-                )
-                if seconds > _WORTH_A_WORKER
-                else 0
-            )
+            if seconds > _WORTH_A_WORKER:
+                room = psutil.virtual_memory().available // _WORKER_BYTES
+                self._size = min(loky.cpu_count() - 1, int(seconds / _WORTH_A_WORKER), room)
             for _ in range(self._size):
                 self._submit(None)
         if self._size:
@@ -118,9 +152,8 @@ class Crew:
             try:
                 # Workers have a batch in reserve. Helpers do not, because this process could do it sooner.
                 sharers = 2 * (self._slots + self._works_here)
-                while len(self._running) < self._slots * (2 - self._works_here) and (
-                    task := schedule.take(self._works_here, sharers)
-                ):
+                room = self._slots if self._works_here else 2 * self._slots
+                while len(self._running) < room and (task := schedule.take(self._works_here, sharers)):
                     try:
                         self._submit(task)
                     except BrokenExecutor:
@@ -162,10 +195,12 @@ class Crew:
         self.__exit__()
         for task in filter(None, self._running.values()):
             schedule.give_back(task)
-        self._running, self._pool = {}, None
+        self._running = {}
+        self._pool = None
         self._deaths += 1
         if self._works_here:
-            self._size, self._packed = 0, b""
+            self._size = 0
+            self._packed = b""
             self._stop.set()
         elif self._deaths >= _MOST_DEATHS:
             raise RunError(

@@ -11,13 +11,14 @@ import xarray as xr
 
 from misspec.analysis.kaplan_meier import kaplan_meier_at
 from misspec.errors import RunError
-from misspec.inference.sample import Sample
+from misspec.inference.posterior.sample import Sample
 from misspec.models import Curves, SurvivalModel
 from misspec.models.survival.model import COEFFICIENTS
 from misspec.models.survival.priors import describe_prior
 from misspec.readers.survival import SurvivalData
+from misspec.studies.methods.composites import Rival
+from misspec.studies.methods.fitting import fit_many, sample_of
 from misspec.studies.methods.method import Method
-from misspec.studies.methods.single import batch_of, sample_of
 from misspec.workflows.check import REPLICATED, Predictive, Reading, information_reading, sensitivity_reading
 from misspec.workflows.survival.censoring import Observation, middles
 
@@ -35,7 +36,7 @@ class FamilyFit:
         self.pymc_model = model(**data.arguments)
         self.sample: Sample | None = None
         try:
-            self.sample = sample_of(Method(model, sampler), batch_of(data.arguments, seed))
+            self.sample = sample_of(fit_many(Method(model, sampler), [data.arguments], seed))
         except RunError as error:
             self.status, self.reason = "failed", str(error)
         else:
@@ -45,14 +46,7 @@ class FamilyFit:
     def _judge(sample: Sample) -> tuple[str, str]:
         if reason := sample.columns["reason"]:
             return "unreliable", reason
-        graph = sample.problem.template.graph
-        sample.problem.template.fill(sample.problem.datasets[0])
-        ratios = sample.points.std(axis=(0, 1)) / np.nan_to_num(graph.prior_draws(200)).std(axis=0)
-        loose = [
-            name
-            for name, own in zip(sample.parameters, graph.split(ratios), strict=True)
-            if np.max(own) > _PRIOR_DRIVEN
-        ]
+        loose = [name for name, share in sample.prior_shares().items() if share > _PRIOR_DRIVEN]
         return ("prior-driven", f"the data barely identify {', '.join(loose)}") if loose else ("ok", "")
 
     @property
@@ -107,6 +101,11 @@ class FamilyFit:
         with warnings.catch_warnings(action="ignore"):  # the comparison reports any high Pareto k
             return az.loo(tree, pointwise=True)
 
+    @property
+    def rival(self) -> Rival | None:
+        """The fit as a stack weighs it."""
+        return Rival.of(self._fitted.draws)
+
     def _replicate(self, chosen: Any, subjects: Any, count: int, levels: int) -> dict[str, np.ndarray]:
         data = self._data
         rng = np.random.default_rng([self._seed, 1])
@@ -143,7 +142,7 @@ class FamilyFit:
     @cached_property
     def idata(self) -> xr.DataTree:
         """The ArviZ object, with the log-likelihood and predictive draws that are censored like the data."""
-        tree = self._fitted.datatree(self.pymc_model, self._data.arguments)
+        tree = self._fitted.datatree()
         kept = tree.log_likelihood["draw"].to_numpy()
         places = np.arange(self._fitted.points[:, :, 0].size).reshape(self._fitted.points.shape[:2])[:, kept]
         trials = self._replicate(places.ravel(), slice(None), len(self._data), 7)

@@ -12,7 +12,6 @@ import pandas as pd
 import xarray as xr
 
 from misspec.analysis.kaplan_meier import kaplan_meier, turnbull
-from misspec.analysis.posterior.comparison import stacking_weights
 from misspec.analysis.posterior.draws import WeightedDraws, resample
 from misspec.analysis.report.document import Report, Reportable, Section
 from misspec.analysis.tables import Table, write_csv
@@ -21,6 +20,7 @@ from misspec.models import Curves
 from misspec.models.survival.model import COEFFICIENTS
 from misspec.progress import progress_bar
 from misspec.readers.survival import SurvivalData
+from misspec.studies.methods.composites import stack_shares
 from misspec.workflows.check import readings_table
 from misspec.workflows.survival import fit_report
 from misspec.workflows.survival.family_fit import FamilyFit
@@ -88,7 +88,8 @@ class SurvivalFit(Reportable):
         if len(self.families) > 1 and sound:
             pointwise = np.array([self.families[name].loo.elpd_i.to_numpy() for name in sound])
             gaps = pointwise - pointwise[pointwise.sum(axis=1).argmax()]
-            for name, gap, weight in zip(sound, gaps, stacking_weights(pointwise), strict=True):
+            shares = stack_shares({name: rival for name in sound if (rival := self.families[name].rival)})
+            for name, gap in zip(sound, gaps, strict=True):
                 loo = self.families[name].loo
                 rows[name] |= {
                     "elpd": loo.elpd,
@@ -98,7 +99,7 @@ class SurvivalFit(Reportable):
                     "diff_se": np.sqrt(len(gap) * gap.var()),
                 }
                 rows[name] |= {
-                    "weight": weight,
+                    "weight": shares.get(name, 0.0),
                     "high_k": int(((loo.pareto_k > loo.good_k) & (loo.elpd_i < -_NEAR_CERTAIN)).sum()),
                 }
         columns = ["elpd", "se", "p_loo", "elpd_diff", "diff_se", "weight", "high_k", "status", "reason"]

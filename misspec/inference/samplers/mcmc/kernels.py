@@ -15,11 +15,13 @@ type LogDensity = Callable[[np.ndarray], np.ndarray]
 
 class Kernel(ABC):
     def __init__(self, log_density: LogDensity, start: np.ndarray) -> None:
-        self.log_density, self.tuned = log_density, 0
+        self.log_density = log_density
+        self.tuned = 0
         self.move_to(start)
 
     def move_to(self, state: np.ndarray) -> None:
-        self.state, self.logp = state.copy(), self.log_density(state)
+        self.state = state.copy()
+        self.logp = self.log_density(state)
 
     def _accept(self, proposal: np.ndarray, logp: np.ndarray, accepted: np.ndarray) -> None:
         np.copyto(self.state, proposal, where=accepted[..., None])
@@ -76,8 +78,7 @@ def _basis(shift: np.ndarray | float, form: np.ndarray) -> np.ndarray:
 
 
 class OneAtATime(Kernel):
-    """Gibbs sampling in unconstrained space: an exact draw where the conditional is normal, gamma or inverse
-    gamma.
+    """Gibbs sampling, with an exact draw where the conditional is normal, gamma or inverse gamma.
 
     The conditional's two coefficients are read off the log density, and every draw confirms its form. Any
     other parameter gets a Metropolis update.

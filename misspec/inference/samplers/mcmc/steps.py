@@ -46,7 +46,8 @@ class _KernelStep(BlockedStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self.tune, self._kernel = tune > 0, None
+        self.tune = tune > 0
+        self._kernel = None
 
     def _at(self, state: np.ndarray) -> list[np.ndarray]:
         self._whole[self._own] = state[0, 0]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from misspec.errors import InputError
+from misspec.errors import InputError, check_positive
 from misspec.inference.problem import Problem
-from misspec.inference.samplers.mcmc.chains import Chains, ChainSampler
+from misspec.inference.samplers.mcmc.chains import Chains, ChainSampler, starting_points
 from misspec.inference.samplers.mcmc.kernels import Kernel, OneAtATime, RandomWalk
 
 _NOISE_BLOCK = 250
@@ -15,17 +15,19 @@ _NOISE_BLOCK = 250
 def _begin(
     sampler: ChainSampler, problem: Problem, rows: np.ndarray, careful: bool
 ) -> tuple[list, np.ndarray]:
-    if problem.template.graph.discrete:
+    if problem.density.discrete:
         raise InputError(
             f"The {sampler.name} sampler needs continuous parameters. The default takes discrete ones."
         )
     rngs = [problem.rng(row, careful) for row in rows]
-    return rngs, np.array([sampler.starting_points(problem, *pair) for pair in zip(rows, rngs, strict=True)])
+    starts = [starting_points(problem, row, rng, sampler.chains) for row, rng in zip(rows, rngs, strict=True)]
+    return rngs, np.array(starts)
 
 
 def _walk(kernel: Kernel, rngs: list[np.random.Generator], tune: int, draws: int) -> Chains:
     rows, chains, dimension = kernel.state.shape
-    points, accepted = np.empty((rows, chains, draws, dimension)), np.empty((rows, chains, draws))
+    points = np.empty((rows, chains, draws, dimension))
+    accepted = np.empty((rows, chains, draws))
     for count, draw in enumerate(range(-tune, draws)):
         if count % _NOISE_BLOCK == 0:
             uniforms = np.stack([rng.random((_NOISE_BLOCK, chains, dimension, 2)) for rng in rngs], axis=1)
@@ -46,13 +48,18 @@ class MetropolisHastings(ChainSampler):
     proposal_sd: float | None = None
     name = "metropolis-hastings"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.proposal_sd is not None:
+            check_positive("proposal_sd", self.proposal_sd)
+
     @np.errstate(all="ignore")
     def run(self, problem: Problem, rows: np.ndarray, draws: int, careful: bool) -> Chains:
         def natural(points: np.ndarray) -> list[np.ndarray]:
-            return problem.evaluate("from natural", lambda graph: graph.from_natural, points, rows)
+            return problem.density.evaluate("from natural", lambda graph: graph.from_natural, points, rows)
 
         rngs, starts = _begin(self, problem, rows, careful)
-        starts = problem.evaluate("to natural", lambda graph: [graph.to_natural], starts, rows)[0]
+        starts = problem.density.evaluate("to natural", lambda graph: [graph.to_natural], starts, rows)[0]
         kernel = RandomWalk(lambda points: natural(points)[1], starts, self.proposal_sd)
         chains = _walk(kernel, rngs, self.tune * (1 + careful), draws)
         flat = chains.points.reshape(len(rows), -1, problem.dimension)

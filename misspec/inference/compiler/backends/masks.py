@@ -44,7 +44,7 @@ def _row_wise_inputs(node: Any) -> list[int]:
         or (isinstance(op, CAReduce) and op.axis is not None and 0 not in op.axis)
         or (isinstance(op, Subtensor) and op.idx_list[0] == slice(None))
     )
-    return [0] * keeps_rows
+    return [0] if keeps_rows else []
 
 
 def _lifted(variable: Tensor, known: dict[Tensor, Any]) -> tuple[Tensor, Tensor] | None:
@@ -65,9 +65,8 @@ def _lift(node: Any, known: dict[Tensor, Any]) -> tuple[Tensor, Tensor] | None:
     masks = {mask for _, mask in pairs.values()}
     if len(pairs) < len(found) or len(masks) != 1 or len(node.outputs) > 1:
         return None
-    return node.op(
-        *(pairs[i][0] if i in pairs else given for i, given in enumerate(node.inputs))
-    ), masks.pop()
+    wholes = [pairs[i][0] if i in pairs else given for i, given in enumerate(node.inputs)]
+    return node.op(*wholes), masks.pop()
 
 
 @node_rewriter([CAReduce, Shape])
@@ -81,8 +80,5 @@ def unmask(fgraph: FunctionGraph, node: Any) -> list[Tensor] | None:
     neutral = _NEUTRAL.get(type(node.op.scalar_op))
     if neutral is None or not (node.op.axis is None or 0 in node.op.axis):
         return None
-    return [
-        node.op(
-            pt.switch(pt.shape_padright(mask, whole.ndim - 1), whole, pt.constant(neutral, dtype=whole.dtype))
-        )
-    ]
+    kept = pt.shape_padright(mask, whole.ndim - 1)
+    return [node.op(pt.switch(kept, whole, pt.constant(neutral, dtype=whole.dtype)))]

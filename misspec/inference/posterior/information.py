@@ -1,21 +1,20 @@
 """The two estimates of a fit's information, which agree only if the likelihood is right."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtri
 
-from misspec.inference.problem import Draws
-from misspec.inference.samplers.modes import differentiate
+from misspec.inference.derivatives import curvature, slopes
+from misspec.inference.posterior.draws import Draws
 
 _STEP = 0.05
 
 
 @dataclass
 class Information:
-    """Derivatives at the posterior mean, in coordinates in which the log posterior's curvature is the
-    identity.
-    """
+    """Derivatives at the posterior mean, in coordinates where the log posterior has unit curvature."""
 
     centre: np.ndarray
     factor: np.ndarray
@@ -27,42 +26,34 @@ class Information:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, draws: Draws, place: int) -> "Information":
-        """Raises a ValueError where the posterior is too far from normal for these to mean anything."""
-        problem, row = draws.problem, draws.rows[place : place + 1]
-        points, weights = draws.points[place], draws.weights[place]
+    def of(cls, draws: Draws) -> "Information":
+        """For one data set. Raises a ValueError where its posterior is too far from normal."""
+        logp = partial(draws.problem.logp, rows=draws.rows)
+        pointwise = partial(draws.problem.pointwise, rows=draws.rows)
+        points, weights = draws.points[0], draws.weights[0]
         centre = weights @ points
         factor = np.linalg.cholesky((points - centre).T * weights @ (points - centre))
-        curvature = differentiate(lambda p: problem.logp(p, row), centre[None], factor[None])[2][0]
-        if not (np.isfinite(curvature).all() and np.linalg.eigvalsh(curvature)[0] > 0):
+        hessian = curvature(logp, centre[None], factor[None])[2][0]
+        if not (np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 0):
             raise ValueError("the log posterior is not smooth and concave at its mean")
-        factor = factor @ np.linalg.inv(np.linalg.cholesky(curvature)).T
-        terms = problem.pointwise(
-            np.vstack([centre, centre + _STEP * factor.T, centre - _STEP * factor.T])[None], row
-        )[0]
-        forward, backward = np.split(terms[1:] - terms[0], 2)
-        scores = (forward - backward).T / (2 * _STEP)
+        factor = factor @ np.linalg.inv(np.linalg.cholesky(hessian)).T
+        _, rises, bends = slopes(pointwise, centre[None], _STEP * factor.T[None])
+        scores = rises[0].T / _STEP
         if len(scores) <= len(centre) + 1:
             raise ValueError("there are too few observations for the number of parameters")
-        prior = differentiate(
-            lambda p: problem.logp(p, row) - problem.pointwise(p, row).sum(axis=2), centre[None], factor[None]
-        )[2][0]
-        return cls(
-            centre, factor, scores - scores.mean(axis=0), -(forward + backward).sum(axis=0) / _STEP**2, prior
-        )
+        prior = curvature(lambda p: logp(p) - pointwise(p).sum(axis=2), centre[None], factor[None])[2][0]
+        return cls(centre, factor, scores - scores.mean(axis=0), -bends[0].sum(axis=0) / _STEP**2, prior)
 
     @property
-    def variability(self) -> np.ndarray:
-        """The covariance of the total score, as the observations themselves show it."""
+    def unbiased_scores(self) -> np.ndarray:
+        """Their summed outer product is the covariance of the total score, as the observations show it."""
         count, dimension = self.scores.shape
-        return self.scores.T @ self.scores * count / (count - dimension)
+        return self.scores * np.sqrt(count / (count - dimension))
 
     @property
     def ratio(self) -> float:
-        """The variability of the scores over their curvature: 1 for a right model, and above for a confident
-        one.
-        """
-        return float(np.trace(self.variability) / self.bends.sum())
+        """The variability of the scores over their curvature: 1 if right, and above if too confident."""
+        return float(np.sum(self.unbiased_scores**2) / self.bends.sum())
 
     def ratio_interval(self, level: float) -> tuple[float, float]:
         count, dimension = self.scores.shape

@@ -6,21 +6,22 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.graph import Constant, FunctionGraph, ancestors, node_rewriter
+from pytensor.graph import Constant, FunctionGraph, node_rewriter
 from pytensor.graph.rewriting.basic import MergeOptimizer, in2out, out2in
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.rewriting.basic import topo_constant_folding
-from pytensor.tensor.subtensor import AdvancedSubtensor
+from pytensor.tensor.shape import Reshape
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from misspec.inference.compiler.masks import unmask
+from misspec.inference.compiler.backends.masks import unmask
 
 _MOST_UNROLLED = 12
 
 
-def _is(variable: Any, scalar_op: type) -> bool:
+def _is(variable: Any, scalar_op: Any) -> bool:
     op = variable.owner and variable.owner.op
     return isinstance(op, Elemwise) and isinstance(op.scalar_op, scalar_op)
 
@@ -95,18 +96,41 @@ def _split_log(fgraph: FunctionGraph, node: Any) -> list[Any] | None:
     return None if _is(split, ps.Log) else _same_type(split, node)
 
 
+_STRICTLY_MONOTONE = ps.Exp | ps.Log | ps.Neg | ps.Sqrt | ps.math.Sigmoid | ps.math.Softplus | ps.Identity
+
+
+def _is_fractional(variable: Any, point: Any) -> bool:
+    """Whether a variable is certain to be whole at almost no value of the parameters."""
+    if isinstance(variable, Constant):
+        return bool(np.all(variable.data % 1 != 0))
+    return _moves_freely(variable, point)
+
+
+def _moves_freely(variable: Any, point: Any) -> bool:
+    """Whether every element takes a continuum of values. A product with data may be stuck at 0."""
+    if variable.owner is None:
+        return variable is point
+    inputs = variable.owner.inputs
+    only_rearranges = isinstance(variable.owner.op, Subtensor | AdvancedSubtensor | DimShuffle | Reshape)
+    if only_rearranges or _is(variable, _STRICTLY_MONOTONE):
+        return _moves_freely(inputs[0], point)
+    if _is(variable, ps.Add | ps.Sub):
+        return any(_moves_freely(term, point) for term in inputs)
+    if _is(variable, ps.Mul | ps.TrueDiv):
+        varying = [given for given in inputs if not (isinstance(given, Constant) and np.all(given.data))]
+        return bool(varying) and all(_moves_freely(factor, point) for factor in varying)
+    return False
+
+
 @node_rewriter([pt.pow])
 def _power_to_exp(fgraph: FunctionGraph, node: Any) -> list[Any] | None:
     """XLA vectorises exp and log but not pow, which is ten times slower."""
     base, power = node.inputs
-    # A whole power of a negative base is defined, so only powers that are not whole may go through a log.
-    if isinstance(power, Constant):
-        fractional = bool(np.all(power.data % 1 != 0))
-    else:
-        sources = list(ancestors([power]))
-        rounded = any(_is(v, ps.Cast | ps.Floor | ps.Ceil | ps.Switch | ps.RoundHalfToEven) for v in sources)
-        fractional = fgraph.inputs[0] in sources and not rounded
-    return _same_type(pt.exp(power * _log(base)), node) if fractional else None
+    # A whole power of a negative base or of 0 is defined, and would be lost on the way through a log.
+    is_positive = _exponent(base) is not None and not isinstance(power, Constant)
+    if is_positive or _is_fractional(power, fgraph.inputs[0]):
+        return _same_type(pt.exp(power * _log(base)), node)
+    return None
 
 
 @node_rewriter([AdvancedSubtensor])
@@ -125,12 +149,17 @@ def _check_index(fgraph: FunctionGraph, node: Any) -> list[Any] | None:
     return [node.op(pt.switch(valid, array, np.nan), *indices)]
 
 
+def make_safe(fgraph: FunctionGraph) -> None:
+    """The least that a graph needs, in place, so that an invalid parameter gives no error."""
+    in2out(_check_to_switch).rewrite(fgraph)
+
+
 def simplify(fgraph: FunctionGraph) -> None:
     """Rewrite, in place, a graph whose first input is the parameter vector."""
     topo_constant_folding.rewrite(fgraph)
     MergeOptimizer().rewrite(fgraph)
     out2in(_cancel_complements).rewrite(fgraph)
-    in2out(_check_to_switch).rewrite(fgraph)
+    make_safe(fgraph)
     in2out(unmask).rewrite(fgraph)
     in2out(_check_index, ignore_newtrees=True).rewrite(fgraph)
     in2out(_power_to_exp).rewrite(fgraph)

@@ -1,17 +1,15 @@
 """One fitted data set as an ArviZ object."""
 
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 import arviz as az
 import numpy as np
-import pymc as pm
 import xarray as xr
 
 from misspec.errors import InputError
-from misspec.inference.compiler.graph import variable_names
-from misspec.inference.problem import Draws
+from misspec.inference.compiler.graph import ModelGraph
+from misspec.inference.posterior.draws import Draws
+from misspec.models.math.numeric import Tensor
 
 _MOST_POINTWISE_CELLS = 2 * 10**7  # 160 MB
 
@@ -24,11 +22,12 @@ def thinning(draws: int, observations: int) -> slice:
 class Sample:
     """Unweighted draws for one data set, from which variables and likelihood terms can be computed."""
 
-    def __init__(self, draws: Draws, place: int = 0) -> None:
-        self.draws = draws.take(np.array([place]))
-        self.problem, self.rows = draws.problem, self.draws.rows
-        self.points, self.stats = self.draws.chains(0)
-        self.columns = {name: values[0] for name, values in self.draws.columns.items()}
+    def __init__(self, draws: Draws) -> None:
+        self.draws = draws
+        self.problem = draws.problem
+        self.rows = draws.rows
+        self.points, self.stats = draws.chains()
+        self.columns = {name: values[0] for name, values in draws.columns.items()}
 
     def _by_chain(self, values: np.ndarray) -> np.ndarray:
         return values[0].reshape(len(self.points), -1, *values.shape[2:])
@@ -39,18 +38,30 @@ class Sample:
     @cached_property
     def variables(self) -> dict[str, np.ndarray]:
         """Every variable and estimand, with the shape (chain, draw, ...)."""
-        names = [*variable_names(self.problem.template.graph.model), *self.problem.derived]
-        values = self.problem.values(list(dict.fromkeys(names)), self._flat(), self.rows)
+        values = self.problem.values(self.problem.names, self._flat(), self.rows)
         return {name: self._by_chain(value) for name, value in values.items()}
 
     @property
     def parameters(self) -> list[str]:
-        return [rv.name for rv in self.problem.template.graph.model.free_RVs]
+        return self.problem.density.graph.parameters
 
     def log_prior_and_likelihood(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each as (chain, draw). The second is all the rest of the log density."""
-        (prior,) = self.problem.evaluate("prior", lambda graph: [graph.log_prior], self._flat(), self.rows)
-        return self._by_chain(prior), self._by_chain(self.problem.logp(self._flat(), self.rows) - prior)
+        """Each as (chain, draw). The prior is on the scale on which it was stated, as ArviZ has it."""
+        terms = self.problem.likelihood_terms
+
+        def both(graph: ModelGraph) -> list[Tensor]:
+            others = [name for name in graph.terms if name not in (*terms, *graph.parameters)]
+            return [graph.natural_log_prior + graph.total(others), graph.total(terms)]
+
+        prior, likelihood = self.problem.density.evaluate(("split", terms), both, self._flat(), self.rows)
+        return self._by_chain(prior), self._by_chain(likelihood)
+
+    def prior_shares(self) -> dict[str, float]:
+        """For each parameter, the largest ratio of a posterior SD to the prior's, in unconstrained space."""
+        density = self.problem.density
+        prior = np.nan_to_num(density.prior_draws(self.rows[0], 200))
+        ratios = self.points.std(axis=(0, 1)) / prior.std(axis=0)
+        return {name: ratios[density.graph.owners == i].max() for i, name in enumerate(self.parameters)}
 
     def log_likelihood(self) -> tuple[np.ndarray, slice]:
         """Each observation's log-likelihood as (chain, draw, observation), and the draws that it covers."""
@@ -58,8 +69,9 @@ class Sample:
         kept = thinning(self.points.shape[0] * self.points.shape[1], observations)
         return self._by_chain(self.problem.pointwise(self._flat(kept), self.rows)), kept
 
-    def datatree(self, model: pm.Model, data: Mapping[str, Any]) -> xr.DataTree:
-        """`model` is an ordinary build on the same data, which has the coordinates."""
+    def datatree(self) -> xr.DataTree:
+        model = self.problem.build(self.rows[0])  # only an ordinary build has the coordinates
+        data = self.problem.batch.data[self.rows[0]]
         variables = self.variables
         dims = {name: list(d) for name, d in model.named_vars_to_dims.items() if name in variables and all(d)}
         coords = {name: list(values) for name, values in model.coords.items() if values is not None}
@@ -73,10 +85,10 @@ class Sample:
         )
         try:
             pointwise, kept = self.log_likelihood()
-        except InputError:  # the model has no term for each observation
+        except InputError:  # the model has no clear term for each observation
             pass
         else:
-            name = next((variable.name for variable in model.observed_RVs + model.potentials), "observations")
+            name = self.problem.likelihood_terms[0]
             places = {"chain": tree.posterior["chain"].values, "draw": tree.posterior["draw"].values[kept]}
             tree["log_likelihood"] = xr.Dataset({name: (("chain", "draw", "observation"), pointwise)}, places)
         tree.attrs |= self.columns | {"parameters": self.parameters}

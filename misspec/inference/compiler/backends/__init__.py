@@ -1,0 +1,1 @@
+"""Back ends: expressions of (point, data), compiled to run on many points of many data sets."""

@@ -1,0 +1,90 @@
+"""One compiled model on several data sets. It knows only numbers."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from misspec.inference.cache import Cache
+from misspec.inference.clock import compiling
+from misspec.inference.compiler.backends.program import Data, Program
+from misspec.inference.compiler.noncentred import NonCentredGraph, centred_effects
+from misspec.inference.compiler.template import Outputs, Template
+
+
+class Density:
+    """Points are in PyMC's unconstrained space, with the shape (row, point, parameter).
+
+    `rows` say which data set each leading slice of the points belongs to.
+    """
+
+    def __init__(self, template: Template, datasets: Sequence[Data]) -> None:
+        self.template = template
+        self.graph = template.graph
+        self.datasets = datasets
+        self.dimension = self.graph.dimension
+        self.discrete = self.graph.discrete
+        self._loaded = Cache()
+
+    def __len__(self) -> int:
+        return len(self.datasets)
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.arange(len(self))
+
+    def take(self, rows: np.ndarray) -> "Density":
+        return Density(self.template, [self.datasets[row] for row in rows])
+
+    def _program(self, key: Hashable, outputs: Outputs, quick: bool = False) -> tuple[Program, Any]:
+        program = self.template.program(key, outputs, quick)
+        return program, self._loaded.once(key, lambda: program.load(self.datasets))
+
+    def evaluate(
+        self, key: Hashable, outputs: Outputs, points: np.ndarray, rows: np.ndarray, quick: bool = False
+    ) -> list[np.ndarray]:
+        """Any expressions of the model's graph at some points. They are compiled once, under `key`."""
+        program, loaded = self._program(key, outputs, quick)
+        return program(loaded, rows, points)
+
+    def logp(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The log posterior density, up to a constant. It may be NaN or -inf outside the support."""
+        return self.evaluate("logp", lambda graph: [graph.logp], points, rows)[0]
+
+    def logp_and_gradient(self, points: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+        """The same with its gradient, at one point for each row."""
+        program, loaded = self._program("logp", lambda graph: [graph.logp])
+        return program.gradient(loaded, rows, points)
+
+    def variables(self, names: Sequence[str], points: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Parameters and deterministics by name, with the shape (row, point, ...)."""
+        if not names:
+            return {}
+        values = self.evaluate(("variables", *names), lambda graph: graph.variables(names), points, rows)
+        return dict(zip(names, values, strict=True))
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        """The model's initial point for each data set."""
+        if (fixed := self.template.fixed_start) is not None:
+            return np.tile(fixed, (len(self), 1))
+        anywhere = np.zeros((len(self), 1, self.dimension))
+        return self.evaluate("start", lambda graph: [graph.start], anywhere, self.rows)[0][:, 0]
+
+    def prior_draws(self, row: int, count: int) -> np.ndarray:
+        """Seeded draws of the point from one data set's prior."""
+        with compiling():
+            return self.graph.prior_draws(self.datasets[row], count)
+
+    @cached_property
+    def non_centred(self) -> "Density | None":
+        """The same posteriors with each hierarchy's effects standardised, if the model has any to do."""
+
+        def build() -> Template | None:
+            if isinstance(self.graph, NonCentredGraph) or not centred_effects(self.graph.model):
+                return None
+            return Template(NonCentredGraph(self.graph), self.template.backend)
+
+        template = self.template.once("non-centred", build)
+        return Density(template, self.datasets) if template else None
