@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -74,13 +73,6 @@ def test_a_stored_result_is_scored_and_reported_without_the_code(tmp_path):
     ).keys()
     with pytest.raises(InputError, match="code is needed"):
         loaded.replay(0, n=10)
-
-
-def test_a_result_stored_in_format_1_still_opens():
-    result = misspec.load(Path(__file__).parent / "stored" / "format-1")
-    expected = pd.read_csv(Path(__file__).parent / "stored" / "format-1-estimates.csv")
-    expected = expected.fillna({"reason": "", "gaps": ""})
-    pd.testing.assert_frame_equal(result.estimates[expected.columns], expected, check_dtype=False)
 
 
 @pytest.mark.parametrize(

@@ -68,17 +68,19 @@ def _quantiles(values: np.ndarray, weights: np.ndarray, probabilities: np.ndarra
 
 
 @cache
-def _smoother() -> np.ndarray:
+def _smoother(most: int) -> np.ndarray:
     """Centred moving averages that narrow towards the ends. They steady the noisy minimum of the widths."""
     index = np.arange(_STARTS)
-    reach = np.minimum(np.minimum(index, index[::-1]), 3)[:, None]
+    reach = np.minimum(np.minimum(index, index[::-1]), most)[:, None]
     kernel = np.maximum(reach + 1 - np.abs(index - index[:, None]), 0)
     return kernel / kernel.sum(axis=1, keepdims=True)
 
 
-def _shortest(lows: np.ndarray, highs: np.ndarray) -> Sets:
+def _shortest(lows: np.ndarray, highs: np.ndarray, are_nodes: bool) -> Sets:
     widths = np.nan_to_num(highs - lows, nan=1e300, posinf=1e300)
-    best = np.vecdot(widths[:, None], _smoother()).argmin(axis=1)
+    # The shortest of many noisy widths is short by luck, and holds too little.
+    smoother = _smoother(3 if are_nodes else _STARTS // 2)
+    best = np.vecdot(widths[:, None], smoother).argmin(axis=1)
     rows = np.arange(len(lows))
     return Sets.intervals(lows[rows, best], highs[rows, best])
 
@@ -95,7 +97,7 @@ class WeightedDraws:
 
     @classmethod
     def by_element(
-        cls, values: np.ndarray, weights: np.ndarray, bounds: Bounds | None = None
+        cls, values: np.ndarray, weights: np.ndarray, bounds: Bounds | None = None, are_nodes: bool = False
     ) -> "WeightedDraws":
         """values[data set, draw, ...] as one row for each data set and element."""
         count, points = weights.shape
@@ -104,11 +106,14 @@ class WeightedDraws:
         draws = cls(
             elements.reshape(-1, points), weights if width == 1 else np.repeat(weights, width, axis=0)
         )
+        draws.are_nodes = are_nodes
         draws._bounds = bounds and (lambda rows, is_outer: bounds(rows // width, rows % width, is_outer))
         return draws
 
     def __init__(self, values: np.ndarray, weights: np.ndarray) -> None:
         self._bounds: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+        self.are_nodes = False
+        """Whether the points are those of a quadrature, and so free of noise."""
         self.whole_numbers = values.dtype.kind in "iub"
         # Far out, where a point counts for nothing, its value may have overflowed.
         anchors = np.take_along_axis(values, weights.argmax(axis=1)[:, None], axis=1)
@@ -169,7 +174,7 @@ class WeightedDraws:
         if kind == "equal-tailed":
             sets = Sets.intervals(lows[:, _STARTS // 2], highs[:, _STARTS // 2])
         else:
-            sets = _shortest(lows, highs)
+            sets = _shortest(lows, highs, self.are_nodes)
         if kind == "hpd":
             spacings = np.diff(screen, axis=1)
             irregular = (spacings == 0).any(axis=1) | (_valley_depth(spacings) > 2.5).any(axis=1)

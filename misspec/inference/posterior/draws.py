@@ -27,6 +27,9 @@ class Draws(Fits):
     Other keywords become columns. `refinable` says that the sampler heeds `problem.effort`.
     """
 
+    are_nodes = False
+    """Whether the points are those of a quadrature, and so free of noise."""
+
     def __init__(
         self,
         problem: Problem,
@@ -62,7 +65,7 @@ class Draws(Fits):
 
     def marginals(self, names: Sequence[str]) -> dict[str, Marginals]:
         return {
-            name: WeightedDraws.by_element(values, self.weights, partial(bounds, self, name))
+            name: WeightedDraws.by_element(values, self.weights, partial(bounds, self, name), self.are_nodes)
             for name, values in self.values(names).items()
         }
 

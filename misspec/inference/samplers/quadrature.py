@@ -20,6 +20,10 @@ _MOST_FINENESS = 32
 _CHUNK = 128
 
 
+class _Nodes(Draws):
+    are_nodes = True
+
+
 def _scan(problem: Problem) -> np.ndarray:
     """Offsets that cover the prior's bulk evenly, and reach far beyond it in growing steps."""
     low, high = starts_for(problem.density, problem.pilot).corners[:2, 0]
@@ -72,7 +76,7 @@ def _draws(
         return np.interp(rng.random((CHAINS, CHAIN_LENGTH, 1)), cumulative, nodes[place]), {}
 
     columns = {"sampler": "quadrature", "ess": ess, "reason": reason}
-    return Draws(problem, rows, nodes[:, :, None], weights, redraw, refinable=True, **columns)
+    return _Nodes(problem, rows, nodes[:, :, None], weights, redraw, refinable=True, **columns)
 
 
 @dataclass(frozen=True)
