@@ -82,7 +82,9 @@ def check_kind(what: str, value: object, kind: Any, wanted: str) -> None:
 
 def as_list(value: Any) -> list[Any]:
     """The items of a collection. One string, or any other single value, stands for a list of itself."""
-    several = isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "ndim", 1)
+    several = (
+        isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "shape", None) != ()
+    )
     return list(value) if several else [value]
 
 

@@ -163,3 +163,36 @@ def test_showing_the_survival_study_fits_nothing(monkeypatch):
     result = misspec.survival_study(1.5, 50, "right").run(3, workers=1, progress=False)
     monkeypatch.setattr(misspec.Study, "run", lambda *_, **__: pytest.fail("a study was run"))
     assert "effective draws per draw" in " ".join(repr(result).split())
+
+
+def test_a_second_fit_leaves_nothing_of_the_first():
+    assert main([*FIT_LUNG, "--draws", "2"]) == 0
+    Path("out/notes.txt").write_text("mine")
+    assert main(FIT_LUNG) == 0
+    assert {path.name for path in Path("out").glob("[!.]*")} == {
+        "summary.csv",
+        "comparison.csv",
+        "report.html",
+        "figures",
+        "notes.txt",
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        (FIT_LUNG, "report.html"),
+        (FIT_LUNG, "summary.csv"),
+        ([*FIT_LUNG, "--draws", "5"], "curve_draws.csv"),
+        (["run", "survival", "--out", "out"], "estimates.parquet"),
+        (["stress", *FIT_LUNG[1:]], "performance.csv"),
+        (["correct", "--estimate", "1", "--se", "0.1", "--alpha", "0.05", "--out", "out"], "figures"),
+    ],
+)
+def test_a_users_own_file_is_refused_before_any_work(arguments, name, monkeypatch, capsys):
+    Path("out").mkdir()
+    Path("out", name).write_text("mine")
+    monkeypatch.setattr("misspec.cli.commands._compute", lambda *_: pytest.fail("the work began"))
+    assert main(arguments) == 2
+    assert f"{name} was not written by misspec" in capsys.readouterr().err
+    assert {path.name: path.read_text() for path in Path("out").iterdir()} == {name: "mine"}

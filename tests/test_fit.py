@@ -182,6 +182,12 @@ def test_curve_draws_are_ready_for_a_cost_effectiveness_model(lung):
     )
 
 
+def test_too_many_curve_draws_do_not_cost_the_summary(lung, tmp_path):
+    with pytest.raises(InputError, match="100 million values"):
+        lung.save(tmp_path, draws=10**7)
+    assert len(pd.read_csv(tmp_path / "summary.csv")) == len(lung.summary)
+
+
 def test_the_output_says_what_was_understood_and_checked(lung):
     text = " ".join(repr(lung).split())
     for phrase in (

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from misspec.errors import InputError, known_options
+
 
 def _at_risk(
     time: np.ndarray, event: np.ndarray, entry: np.ndarray | None
@@ -13,11 +15,31 @@ def _at_risk(
     return times, entered - np.searchsorted(np.sort(time), times), events
 
 
+def _for_each_subject(what: str, values: ArrayLike, count: int | None = None) -> np.ndarray:
+    try:
+        array = np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise InputError(f"`{what}` must be numbers.") from None
+    if array.ndim != 1 or count not in (None, len(array)) or np.isnan(array).any():
+        raise InputError(f"`{what}` must have one number for each subject, with none missing.")
+    return array
+
+
+@known_options
 def kaplan_meier(time: ArrayLike, event: ArrayLike, entry: ArrayLike | None = None) -> pd.DataFrame:
     """The estimate at each event time, with Greenwood's SE. A subject is at risk on (entry, time]."""
-    times, at_risk, events = _at_risk(
-        np.asarray(time, float), np.asarray(event), None if entry is None else np.asarray(entry, float)
-    )
+    time = _for_each_subject("time", time)
+    event = _for_each_subject("event", event, len(time))
+    if not np.isin(event, (0, 1)).all():
+        raise InputError(
+            "`event` must be 1 for an event and 0 for censoring. For 1 and 2, give `event == 2`."
+        )
+    if entry is not None:
+        entry = _for_each_subject("entry", entry, len(time))
+        if (entry > time).any():
+            raise InputError("A subject's `entry` must not be after its `time`.")
+        event = np.where(entry < time, event, 0)  # one who was never at risk says nothing
+    times, at_risk, events = _at_risk(time, event, entry)
     survival = np.cumprod(1 - events / at_risk)
     with np.errstate(all="ignore"):
         se = survival * np.sqrt(np.cumsum(events / at_risk / (at_risk - events)))

@@ -16,7 +16,12 @@ if TYPE_CHECKING:
     from misspec.studies.study import Study
 
 _BUILT_IN = {"survival": "survival_study", "winners-curse": "winners_curse_study"}
-_TABLES = ("corrected", "summary", "comparison", "curve_draws", "estimates", "performance")
+_TABLES = {
+    "run": ["estimates.parquet", "performance.csv"],
+    "stress": ["estimates.parquet", "performance.csv"],
+    "fit": ["summary.csv", "comparison.csv"],
+    "correct": ["corrected.csv"],
+}
 INTERRUPTED = 130
 
 
@@ -76,11 +81,15 @@ def _client(address: str) -> Any:
         raise InputError(f"No Dask scheduler answers at {address}: {describe(error)}") from None
 
 
-def _check_out(out: Path, source: Path) -> None:
-    if any(path.is_file() for path in (out, *out.parents)):
-        raise InputError(f"--out {out} is not a folder.")
-    if source.resolve().parent == out.resolve() and source.stem in _TABLES:
-        raise InputError(f"Writing to {out} could overwrite {source}. Choose another --out.")
+def _check_out(out: Path, command: str, options: dict[str, Any]) -> None:
+    """Refuse now what saving would refuse after all the work."""
+    from misspec.analysis.report.folder import ResultFolder  # it brings pandas, which --help can do without
+
+    folder = ResultFolder(out)
+    if "data" in options and folder.would_remove(Path(options["data"])):
+        raise InputError(f"Writing to {out} would replace {options['data']}. Choose another --out.")
+    draws = ["curve_draws.csv"] if "draws" in options else []
+    folder.check_free([*_TABLES[command], *draws])
 
 
 def _as_arguments(options: dict[str, Any], stack: ExitStack) -> dict[str, Any]:
@@ -113,7 +122,7 @@ def _compute(command: str, arguments: dict[str, Any], out: Path) -> Any:
 def execute(command: str, options: dict[str, Any]) -> int:
     """Run a command, and give its exit status."""
     out = options.pop("out", Path("results") / Path(options.get("study", command)).stem)
-    _check_out(out, Path(options.get("data", "")))
+    _check_out(out, command, options)
     saving = {"draws": options.pop("draws")} if "draws" in options else {}
     with ExitStack() as stack:
         result = _compute(command, _as_arguments(options, stack), out)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.errors import InputError, check_choice, listing
+from misspec.errors import InputError, as_list, check_choice, check_kind, listing
 from misspec.readers.covariates import Covariates, formula_of, read_covariate
 from misspec.readers.events import read_events
 from misspec.readers.table import Source, Tally, UserTable, read_table
@@ -106,6 +106,15 @@ def read_survival(
             "Name the event column with --event or, for interval-censored data, the upper ends with "
             "--upper. Not both."
         )
+    for option, column in {"time": time, "event": event, "entry": entry, "upper": upper}.items():
+        if column is not None or option == "time":
+            check_kind(f"`{option}`", column, str, "the name of a column")
+    check_kind("`reference`", reference, Mapping | None, "a dict, such as {'stage': 'II'}")
+    check_kind("`endpoint`", endpoint, str | None, "a PARAMCD, such as 'OS'")
+    if covariates is not None and not isinstance(covariates, str):
+        covariates = as_list(covariates)
+        for name in covariates:
+            check_kind("A covariate", name, str, "the name of a column")
     table = read_table(source, [time, event, entry, upper], **file_options)
     if len(table) > MOST_ROWS:
         raise InputError(f"The table has {len(table):,} rows, and the limit is {MOST_ROWS:,}.")

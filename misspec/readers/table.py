@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from misspec.errors import InputError, check_choice, listing
+from misspec.errors import InputError, check_choice, check_kind, listing
 from misspec.readers.files import explain, plain, read_delimited, read_workbook
 
 type Source = str | os.PathLike[str] | pd.DataFrame
@@ -225,6 +225,8 @@ def read_table(
 ) -> UserTable:
     """Read a DataFrame or a file. `expected` are names that mark the header row."""
     check_choice("decimal mark", decimal or ".", ".,")
+    check_kind("The encoding", encoding, str, "a name, such as 'latin-1'")
+    check_kind("The sheet", sheet, str | None, "its name")
     if isinstance(source, pd.DataFrame):
         table = _from_frame(source)
     elif not isinstance(source, str | os.PathLike):

@@ -84,7 +84,7 @@ def _cell(scored: ScoredRows, measure: str, rows: np.ndarray, others: np.ndarray
 
     sides = [used] if partners is None else [used, partners]
     sound = ~np.any([scored.status["unreliable"][side] for side in sides], axis=0)
-    ok_count = np.all([scored.status["ok"][side] for side in sides], axis=0).sum()
+    ok_count = int(np.all([scored.status["ok"][side] for side in sides], axis=0).sum())
     ok_value = score.value if sound.all() else scored.score(measure, *(side[sound] for side in sides)).value
     # An empty subgroup, or a cell with no truth to score against, is no fault of the fits.
     has_nothing_to_score = not len(used) and (not len(rows) or scored.status["ok"][rows].any())

@@ -20,6 +20,7 @@ from misspec.analysis.plots.style import (
     styled,
     wrapped,
 )
+from misspec.errors import InputError, check_kind
 
 _MOST_VARIABLES = 4
 
@@ -54,12 +55,15 @@ def _spread(result: Scores, columns: dict[str, tuple[str, bool]], fits: Any) -> 
 @styled
 def diagnostics(result: Scores) -> Figure:
     """The range, quartiles and median of each method's ESS and, where chains were run, of R-hat."""
+    check_kind("The result", result, Scores, "that of a study")
     return _spread(result, {"ess": ("effective sample size", True), "rhat": ("R-hat", False)}, result.fits)
 
 
 @styled
 def mixing(result: Any) -> Figure:
     """For a study of samplers: ESS per second, acceptance rate and lag-one autocorrelation."""
+    if not hasattr(result, "timings"):
+        raise InputError("This figure needs the result of a study.")
     totals = result.timings.groupby("method")[["seconds", "fits"]].sum()
     fits = result.fits.assign(speed=lambda f: f["ess"] * f["method"].map(totals["fits"] / totals["seconds"]))
     columns = {
@@ -71,6 +75,8 @@ def mixing(result: Any) -> Figure:
 
 
 def _arviz(plot: str, fit: Any, x_label: str, y_label: str) -> Any:
+    if not hasattr(getattr(fit, "posterior", None), "to_dataset"):
+        raise InputError("This figure needs an ArviZ object, such as `fit[family]` or `result.replay(0)`.")
     import arviz as az
     from matplotlib import pyplot
 
@@ -115,6 +121,8 @@ def rank(fit: Any) -> Figure:
 @styled
 def rank_ecdf(calibration: Any) -> Figure:
     """For a calibration: how far each quantity's ranks are from uniform, with a simultaneous band."""
+    if not hasattr(calibration, "verdicts"):
+        raise InputError("This figure needs the result of `misspec.calibrate`.")
     worst = calibration.verdicts.sort_values("p_value", kind="stable")[:12].sort_index()["quantity"]
     figure, axes = panels(
         list(worst), "fractional rank", "ECDF less uniform", height=2.0, sharex=True, sharey=True

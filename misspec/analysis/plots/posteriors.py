@@ -48,6 +48,8 @@ def posteriors(result: HasPosteriors, estimand: str | None = None, **where: Any)
 
     For a study, `where` has `replicate` and scenario values.
     """
+    if not hasattr(result, "densities"):
+        raise InputError("This figure needs the result of a study or of `misspec.fit`.")
     name, found = result.densities(estimand, **where)
     style = looks(result.methods)
     figure, axes = panels(list(found), name, "posterior density", 4 if len(found) > 6 else 3)

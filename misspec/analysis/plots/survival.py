@@ -39,10 +39,13 @@ class FittedFamilies(Protocol):
     def band(self, family: str, quantity: str, times: np.ndarray) -> np.ndarray: ...
 
 
+def _check(fit: object) -> None:
+    check_kind("The fit", fit, FittedFamilies, "the result of `misspec.fit`")
+
+
 def _families(
     fit: FittedFamilies, quantity: str, y_label: str
 ) -> tuple[Figure, list[Axes], list[tuple[str, dict[str, Any]]]]:
-    check_kind("The fit", fit, FittedFamilies, "the result of `misspec.fit`")
     style = looks(fit.methods)
     profiles = fit.profiles[:MOST_PANELS]
     figure, axes = panels(
@@ -71,6 +74,7 @@ def _families(
 @styled
 def survival(fit: FittedFamilies) -> Figure:
     """Every family against Kaplan-Meier, out to the horizon, with the end of follow-up marked."""
+    _check(fit)
     figure, axes, entries = _families(
         fit, "survival", f"survival, given alive at {fit.origin:g}" if fit.origin else "survival"
     )
@@ -93,6 +97,7 @@ def survival(fit: FittedFamilies) -> Figure:
 @styled
 def hazards(fit: FittedFamilies) -> Figure:
     """Every family's hazard. Their differences beyond follow-up are assumptions, not findings."""
+    _check(fit)
     figure, axes, entries = _families(fit, "hazard", "hazard")
     heights = np.concatenate([np.ravel(line.get_ydata()) for axis in axes for line in axis.lines[:-1]])
     low, high = np.quantile(heights[np.isfinite(heights) & (heights > 0)], [0.02, 0.99])
@@ -105,7 +110,7 @@ def hazards(fit: FittedFamilies) -> Figure:
 @styled
 def predictive(fit: FittedFamilies) -> Figure:
     """The data's Kaplan-Meier curve among those of trials simulated from each family, censored alike."""
-    check_kind("The fit", fit, FittedFamilies, "the result of `misspec.fit`")
+    _check(fit)
     checks = {family: own.predictive for family, own in fit.families.items() if own.sample}
     style = looks(fit.methods)
     titles = [f"{family}: p = {check.p_value:.3f}" for family, check in checks.items()]

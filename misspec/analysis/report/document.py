@@ -16,7 +16,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from misspec.analysis.tables import Table
+import pandas as pd
+
+from misspec.analysis.report.folder import FIGURES, REPORT, ResultFolder
+from misspec.analysis.tables import Table, write_csv
+from misspec.errors import InputError, check_kind
 
 _DPI = 150
 MOST_ROWS = 1500
@@ -75,9 +79,8 @@ def _png(picture: Picture, folder: Path | None) -> dict[str, Any]:
         figure.savefig(buffer, format="png", dpi=_DPI, metadata={"Software": None})
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{re.sub(r'[^\w-]+', '-', picture.name)[:80].strip('-')}.png").write_bytes(
-            buffer.getvalue()
-        )
+        stem = re.sub(r"[^\w-]+", "-", picture.name)[:80].strip("-")
+        (folder / f"{stem}.png").write_bytes(buffer.getvalue())
     return {"data": base64.b64encode(buffer.getvalue()).decode(), "width": round(figure.get_figwidth() * 100)}
 
 
@@ -137,14 +140,32 @@ class Reportable(ABC):
 
     def report(self, path: str | os.PathLike[str] = "report.html") -> Path:
         """Write one offline HTML file with the findings, design, tables, figures and diagnostics."""
+        check_kind("The report's path", path, (str, os.PathLike), "that of a file")
+        if Path(path).is_dir():
+            raise InputError(f"{path} is a folder. Name a file, or use `save` to write into a folder.")
         return self._report().write(path)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write what the command would: the tables, `report.html`, and its figures in `figures/`."""
-        self._save(Path(folder), self._write_tables)
+        """Write what the command would: the tables, `report.html`, and its figures in `figures/`.
 
-    def _save(self, folder: Path, write_tables: Callable[[Path], None]) -> None:
-        """The tables come first, so that an error in a sentence or a figure cannot cost them."""
-        folder.mkdir(parents=True, exist_ok=True)
-        write_tables(folder)
-        self._report().write(folder / "report.html", figures=folder / "figures")
+        All that an earlier save wrote there is replaced. A file of your own never is.
+        """
+        self._save(folder, {})
+
+    def _save(
+        self, folder: str | os.PathLike[str], exports: Mapping[str, Callable[[], pd.DataFrame]]
+    ) -> None:
+        """The tables come first, so that an error in a sentence or a figure cannot cost them.
+
+        `exports` make further CSV files, by name.
+        """
+        check_kind("The folder", folder, (str, os.PathLike), "a path")
+        results = ResultFolder(Path(folder))
+        results.check_free(exports)
+        with results.adding() as place:
+            self._write_tables(place)
+        for name, make in exports.items():
+            with results.adding() as place:
+                write_csv(make(), place / name)
+        with results.adding() as place:
+            self._report().write(place / REPORT, figures=place / FIGURES)

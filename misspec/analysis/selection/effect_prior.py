@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
-from misspec.errors import InputError
+from misspec.errors import InputError, as_list, check_number
 
 _NULL_PSEUDO_COUNT = 9.0  # settles the tie between the point mass and a slab too narrow to tell from it
 _SLAB_RATIO = 2**0.5
@@ -24,6 +25,11 @@ class EffectPrior:
     relative: bool = False
 
     def __post_init__(self) -> None:
+        for field in ("weights", "sds"):
+            values = tuple(as_list(getattr(self, field)))
+            for value in values:
+                check_number(f"Each of a prior's {field}", value)
+            object.__setattr__(self, field, values)
         valid = len(self.weights) == len(self.sds) > 0 and all(
             0 < v < np.inf for v in (*self.weights, *self.sds)
         )
@@ -58,12 +64,12 @@ class EffectPrior:
         return np.array(self.sds) / (np.ones_like(se) if self.relative else se)[:, None]
 
     @classmethod
-    def learn(cls, estimate: np.ndarray, se: np.ndarray) -> "EffectPrior":
+    def learn(cls, estimate: ArrayLike, se: ArrayLike) -> "EffectPrior":
         """Maximum likelihood over a ladder of slabs (Stephens 2017).
 
         It needs all the tests, not only hits.
         """
-        z, se, counts = _binned(estimate, se)
+        z, se, counts = _binned(*_checked_scan(estimate, se))
         order = np.argsort(se)
         narrowest = se[order][np.searchsorted(np.cumsum(counts[order]), 0.1 * counts.sum())] / 2
         widest = max(2 * np.sqrt(np.max(np.maximum(z**2 - 1, 0) * se**2)), 8 * narrowest)
@@ -77,6 +83,17 @@ class EffectPrior:
         if not kept.any():  # nothing but noise: keep a trace of a slab, so that the posterior is defined
             return cls((0.01 / counts.sum(),), (float(sds[len(sds) // 2]),))
         return cls(tuple(weights[1:][kept].tolist()), tuple(sds[1:][kept].tolist()))
+
+
+def _checked_scan(estimate: ArrayLike, se: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        estimates, ses = np.broadcast_arrays(np.asarray(estimate, float), np.asarray(se, float))
+    except (TypeError, ValueError):
+        raise InputError("The estimates must be numbers, with one SE for each or one for all.") from None
+    usable = np.isfinite(estimates) & np.isfinite(ses) & (ses > 0)
+    if not (estimates.ndim == 1 and len(estimates) and usable.all()):
+        raise InputError("A prior is learnt from a list of finite estimates, whose SEs are above 0.")
+    return estimates, ses
 
 
 def _binned(estimate: np.ndarray, se: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -32,7 +32,12 @@ class Curves(Law[np.ndarray]):
                 f"The {self.family.name} family takes {listing(self.family.parameters)}, not "
                 f"{listing(parameters)}."
             )
-        arrays = np.broadcast_arrays(*(np.asarray(value, dtype=float) for value in parameters.values()))
+        try:
+            arrays = np.broadcast_arrays(*(np.asarray(value, dtype=float) for value in parameters.values()))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{listing(parameters)} must be numbers, or arrays of matching shapes."
+            ) from None
         self.parameters = dict(zip(parameters, arrays, strict=True))
         self.shape = arrays[0].shape
         self._flat = {name: array.ravel() for name, array in zip(parameters, arrays, strict=True)}

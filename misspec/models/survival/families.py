@@ -10,11 +10,11 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from misspec.definitions.family_names import STANDARD_FAMILIES
-from misspec.errors import InputError, check_choice
+from misspec.errors import InputError, as_list, check_choice, check_kind
 from misspec.models.math import special
 from misspec.models.math.incomplete_gamma import log_gamma_density, log_gamma_survival
 from misspec.models.math.numeric import Tensor
-from misspec.models.survival.priors import DataScale, Prior
+from misspec.models.survival.priors import DataScale, Prior, check_prior
 
 type Formula = Callable[..., Tensor]
 type Parameters = Mapping[str, Tensor]
@@ -39,6 +39,13 @@ class Family:
     extrapolation: str = "It extrapolates by its own formula."
 
     def __post_init__(self) -> None:
+        check_kind("A family's name", self.name, str, "text")
+        for formula in ("log_survival", "log_hazard", "log_density"):
+            if formula == "log_survival" or getattr(self, formula) is not None:
+                check_kind(f"`{formula}`", getattr(self, formula), Callable, "a function of (t, parameters)")
+        check_kind("A family's priors", self.priors, Mapping, "a dict with one for each parameter")
+        for name, prior in self.priors.items():
+            check_prior(name, prior)
         for name in self.parameters:
             if name not in self.priors:
                 raise InputError(f"Family {self.name!r} has no prior for its parameter {name!r}.")
@@ -60,7 +67,7 @@ class Family:
 
     @property
     def located(self) -> list[str]:
-        return [self.location] if isinstance(self.location, str) else list(self.location)
+        return as_list(self.location)
 
     def shifted(
         self, parameters: Mapping[str, Any], effect: Any, exp: Callable[[Any], Any] = pt.exp

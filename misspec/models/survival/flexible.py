@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from misspec.definitions.family_names import CURE_SUFFIX, FLEXIBLE_FAMILIES
-from misspec.errors import InputError, check_choice
+from misspec.errors import check_choice, check_count, check_positive
 from misspec.models.math.numeric import Tensor
 from misspec.models.math.special import log_add
 from misspec.models.survival.families import FAMILIES, WEIBULL, Family
@@ -21,8 +21,8 @@ def piecewise(pieces: int = 10, step_sd: float = 0.7) -> Family:
 
     Each log rate is normal about the one before it, with SD `step_sd`, which smooths the hazard.
     """
-    if not (2 <= pieces <= 40 and step_sd > 0):
-        raise InputError("A piecewise hazard has 2 to 40 pieces, and a step_sd above 0.")
+    check_count("The number of pieces", pieces, 2, 40)
+    check_positive("step_sd", step_sd)
     rates = [f"rate_{k}" for k in range(1, pieces + 1)]
     knots = [f"knot_{k}" for k in range(1, pieces)]
 
@@ -116,7 +116,7 @@ def get_family(family: "str | Family") -> Family:
     """A family by name. Any name may end in "-cure"."""
     if isinstance(family, Family):
         return family
-    if str(family).endswith(CURE_SUFFIX):
+    if isinstance(family, str) and family.endswith(CURE_SUFFIX):
         return cure(family.removesuffix(CURE_SUFFIX))
     check_choice("family", family, [*FAMILIES, *FLEXIBLE])
     return FAMILIES[family] if family in FAMILIES else FLEXIBLE[family]()

@@ -6,7 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from misspec.errors import InputError
+
 type Horizons = float | Sequence[float]
+
+
+def check_times(times: Any, zero: bool = False, infinite: bool = False) -> None:
+    """Refuse what is not a time or an array of times. They are finite and above 0, unless told otherwise."""
+    values = np.asarray(times)
+    if values.dtype.kind not in "iuf":
+        raise InputError(f"Times and horizons must be numbers, not {times!r}.")
+    if not ((values >= 0 if zero else values > 0) & (infinite | (values < np.inf))).all():
+        raise InputError(f"Times and horizons must be {'0 or more' if zero else 'above 0'}.")
 
 
 class Law[Values](ABC):

@@ -11,15 +11,15 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import graph_inputs
 
 from misspec.definitions.censoring import censor
-from misspec.errors import InputError, check_choice
+from misspec.errors import InputError, as_list, check_choice, check_kind
 from misspec.models.math.numeric import Tensor, evaluate
 from misspec.models.math.special import log_complement
 from misspec.models.survival.calculus import area_to, time_at
 from misspec.models.survival.curves import Curves
 from misspec.models.survival.families import Family, Parameters
 from misspec.models.survival.flexible import get_family
-from misspec.models.survival.law import Law
-from misspec.models.survival.priors import DataScale, Prior, declare, is_random, resolve
+from misspec.models.survival.law import Law, check_times
+from misspec.models.survival.priors import DataScale, Prior, check_prior, declare, is_random, resolve
 
 COEFFICIENTS = "beta"
 
@@ -105,6 +105,7 @@ class SurvivalModel:
     """
 
     family: Any
+    """A name or a `Family`. It is a `Family` once the model is made."""
     priors: Mapping[str, Prior] = field(default_factory=dict)
     times: Sequence[float] = ()
     horizon: float | Sequence[float] | None = None
@@ -114,12 +115,17 @@ class SurvivalModel:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "family", get_family(self.family))
-        for name in self.priors:
+        check_kind("The priors", self.priors, Mapping, "a dict, such as {'shape': 'LogNormal(0, 0.5)'}")
+        for name, prior in self.priors.items():
             check_choice(f"{self.family.name} parameter", name, [*self.family.priors, COEFFICIENTS])
-        if not all(
-            0 < t < np.inf for t in (*self.times, *np.ravel(() if self.horizon is None else self.horizon))
-        ):
-            raise InputError("Times and horizons must be above 0.")
+            check_prior(name, prior)
+        check_kind("The profiles", self.profiles, Mapping | None, "a dict of labels and rows of covariates")
+        object.__setattr__(self, "times", tuple(as_list(self.times)))
+        if self.covariates is not None:
+            object.__setattr__(self, "covariates", as_list(self.covariates))
+        check_times(self.times)
+        if self.horizon is not None:
+            check_times(self.horizon)
 
     @property
     def description(self) -> str:

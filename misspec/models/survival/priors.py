@@ -100,6 +100,19 @@ def parse_prior(text: str) -> Tensor:
         raise InputError(f"Cannot use the prior {text!r}: {error}") from None
 
 
+def check_prior(name: str, prior: object) -> None:
+    """Refuse what cannot be a prior, before any model is built."""
+    if isinstance(prior, str):
+        parse_prior(prior)
+    elif not (
+        callable(prior) or isinstance(prior, pt.TensorVariable) or np.asarray(prior).dtype.kind in "iuf"
+    ):
+        raise InputError(
+            f"The prior of {name} must be a `pm.X.dist(...)`, text such as 'LogNormal(0, 0.5)', a number or "
+            f"a function, not a {type(prior).__name__}."
+        )
+
+
 def resolve(prior: Prior, scale: DataScale) -> Tensor:
     if isinstance(prior, str):
         return parse_prior(prior)

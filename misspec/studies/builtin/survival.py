@@ -11,7 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from misspec.analysis.posterior.sets import IntervalKind
-from misspec.errors import check_choice
+from misspec.errors import as_list, check_choice, check_count, check_kind, check_positive, known_options
 from misspec.inference.samplers import SAMPLERS, Sampler
 from misspec.models import Family, SurvivalModel
 from misspec.models.survival.priors import Prior
@@ -126,6 +126,7 @@ class SurvivalStudy(Study):
         return result
 
 
+@known_options
 def survival_study(
     shapes: float | Sequence[float] = (0.5, 0.75, 1, 1.5, 2, 3),
     n: int | Sequence[int] = (50, 200),
@@ -145,18 +146,23 @@ def survival_study(
     `priors` are for `rate`, `shape` and `scale`. A run also compares the default sampler with Gibbs,
     Metropolis-Hastings and any named in `compare`, such as "pymc-nuts". The rest go to `Study`.
     """
+    for shape in as_list(shapes):
+        check_positive("A shape", shape)
+    for size in as_list(n):
+        check_count("n", size, 1, 10**9)
+    check_kind("The priors", priors, Mapping | None, "a dict, such as {'rate': 'Gamma(1, 1)'}")
     for name in priors or {}:
         check_choice("parameter", name, ("rate", "shape", "scale"))
-    for kind in np.ravel(censoring):
+    for kind in as_list(censoring):
         check_choice("censoring", str(kind), ("none", "right"))
-    compared = list(dict.fromkeys(["auto", "gibbs", "metropolis-hastings", *map(str, np.ravel(compare))]))
+    compared = list(dict.fromkeys(["auto", "gibbs", "metropolis-hastings", *map(str, as_list(compare))]))
     for name in compared:
         check_choice("sampler", name, SAMPLERS)
-    laws = [*(("weibull", float(shape)) for shape in np.ravel(shapes)), ("lognormal", _LOGNORMAL_SD)]
+    laws = [*(("weibull", float(shape)) for shape in as_list(shapes)), ("lognormal", _LOGNORMAL_SD)]
     scenarios = [
         {"law": law, "shape": shape, "n": size, "censoring": kind}
-        for size in np.ravel(n)
-        for kind in np.ravel(censoring)
+        for size in as_list(n)
+        for kind in as_list(censoring)
         for law, shape in laws
     ]
     methods = {}

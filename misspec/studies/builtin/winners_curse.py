@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from misspec.analysis.posterior.sets import IntervalKind
 from misspec.analysis.selection.significance import Significance
-from misspec.errors import InputError, check_probability
+from misspec.errors import as_list, check_number, check_positive, check_probability, known_options
 from misspec.models import adjusted_spike_slab, conditional, spike_slab
 from misspec.studies.builtin.winners_curse_commentary import commentary
 from misspec.studies.generators.selection import MECHANISMS, Selection
@@ -38,6 +38,7 @@ def naive(estimate: float, se: float, reach: float) -> dict[str, tuple[float, ..
     return {"mu": (estimate, estimate - reach * se, estimate + reach * se, se)}
 
 
+@known_options
 def winners_curse_study(
     selection: str | Sequence[str] = tuple(MECHANISMS),
     n: Numbers = 100,
@@ -59,12 +60,18 @@ def winners_curse_study(
     `n`, `alpha`, `xi` and `slab_sd` are numbers or lists. The fitted prior is the true one, unless `prior_xi`
     or `prior_slab_sd` is given. `level` and the rest go to `Study`.
     """
-    for value in np.ravel(alpha):
+    for value in as_list(alpha):
         Significance(value, sides)
-    for value in np.ravel(xi if prior_xi is None else prior_xi):
+    for name, values in {"n": n, "slab_sd": slab_sd}.items():
+        for value in as_list(values):
+            check_positive(name, value)
+    for value in as_list(xi):
+        check_number("xi", value, 0, 1)
+    for value in as_list(xi) if prior_xi is None else [prior_xi]:
         check_probability("The prior's xi", value)
-    if prior_slab_sd is not None and not prior_slab_sd > 0:
-        raise InputError("prior_slab_sd must be above 0.")
+    if prior_slab_sd is not None:
+        check_positive("prior_slab_sd", prior_slab_sd)
+    check_probability("The level", level)
     prior: dict[str, Any] = {
         name: value for name, value in {"xi": prior_xi, "slab_sd": prior_slab_sd}.items() if value is not None
     }
@@ -75,7 +82,7 @@ def winners_curse_study(
         "spike-slab-adjusted": Method(partial(adjusted_spike_slab, **prior), "exact"),
     }
     scenarios = {
-        "selection": [Selection(str(name)) for name in np.ravel(selection)],
+        "selection": [Selection(str(name)) for name in as_list(selection)],
         "n": n,
         "alpha": alpha,
         "xi": xi,

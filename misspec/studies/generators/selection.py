@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from misspec.definitions.selection import critical_value
-from misspec.errors import InputError, check_choice
+from misspec.errors import InputError, check_choice, check_kind
 
 MECHANISMS = {
     "redraw-both": "Effects and data are drawn together, and the significant pairs are kept.",
@@ -50,6 +50,13 @@ def _spans(alpha: float, sides: int, near: bool) -> _Spans:
     return ((low, high), (-high, -low))[:sides]
 
 
+@lru_cache(maxsize=64)
+def _check_settings(n: float, alpha: float, xi: float, slab_sd: float, sides: int) -> None:
+    critical_value(alpha, sides)
+    if not (0 < n < math.inf and 0 < slab_sd < math.inf and 0 <= xi <= 1):
+        raise InputError("n and slab_sd must be above 0, and xi between 0 and 1.")
+
+
 @dataclass(frozen=True)
 class Selection:
     """The mean of n draws of N(mu, 1), selected by a mechanism.
@@ -72,8 +79,11 @@ class Selection:
         slab_sd: float = 1.0,
         sides: int = 2,
     ) -> tuple[dict[str, Any], dict[str, float]] | None:
-        if not (n > 0 and slab_sd > 0 and 0 <= xi <= 1):
-            raise InputError("n and slab_sd must be above 0, and xi between 0 and 1.")
+        check_kind("`rng`", rng, (np.random.Generator, np.random.RandomState), "a NumPy Generator")
+        try:
+            _check_settings(n, alpha, xi, slab_sd, sides)
+        except TypeError:
+            raise InputError("n, alpha, xi, slab_sd and sides must each be one number.") from None
         se = 1 / math.sqrt(n)
         spans = _spans(alpha, sides, self.label == "near-threshold")
         tau = slab_sd / se

@@ -10,12 +10,21 @@ from scipy.integrate import cumulative_trapezoid
 from scipy.optimize import brentq
 
 from misspec.definitions.censoring import censor
-from misspec.errors import InputError, check_probability
+from misspec.errors import (
+    InputError,
+    as_list,
+    check_count,
+    check_kind,
+    check_number,
+    check_positive,
+    check_probability,
+    listing,
+)
 from misspec.inference.cache import Cache
 from misspec.models.survival.calculus import REACH, area_to
 from misspec.models.survival.curves import Curves
 from misspec.models.survival.families import Family
-from misspec.models.survival.law import Horizons, Law
+from misspec.models.survival.law import Horizons, Law, check_times
 
 _TABLE_CELLS = 2**21
 _HAZARD_NODES = 2**17
@@ -42,6 +51,7 @@ class Truth(Law[np.ndarray]):
         label: str | None = None,
         **parameters: ArrayLike,
     ) -> None:
+        check_kind("The label", label, str | None, "text")
         self.parameters = parameters
         self._memory = Cache()
         self._curves: Curves | None = None
@@ -52,7 +62,13 @@ class Truth(Law[np.ndarray]):
             values = ", ".join(f"{name} {_first_few(value)}" for name, value in parameters.items())
             self.label = label or f"{self._curves.family.name}({values})"
         else:
-            self._hazards = [law] if callable(law) else list(law)
+            self._hazards = [law] if callable(law) else as_list(law)
+            if not (self._hazards and all(map(callable, self._hazards))):
+                raise InputError(f"A law is a family, or a hazard function for each arm, not {law!r}.")
+            if parameters:
+                raise InputError(
+                    f"A hazard function takes no parameters, so {listing(parameters)} has no use."
+                )
             self.arms = len(self._hazards)
             self.label = label or getattr(self._hazards[0], "__name__", "hazard").strip("<>")
 
@@ -102,6 +118,7 @@ class Truth(Law[np.ndarray]):
         return values[0] if self.arms == 1 else values
 
     def survival(self, times: ArrayLike) -> np.ndarray:
+        check_times(times, zero=True, infinite=True)
         return self._by_arm(
             np.exp(self._log_survival(np.ravel(times).astype(float))).reshape(self.arms, *np.shape(times))
         )
@@ -115,13 +132,16 @@ class Truth(Law[np.ndarray]):
         return area_to(self._log_survival, horizon, discount, centre, 0.05, 1000, np)
 
     def rmst(self, horizon: ArrayLike, discount: float = 0.0) -> np.ndarray:
+        check_times(horizon)
+        check_number("The discount", discount)
         areas = np.transpose([self._area(end, discount) for end in np.ravel(horizon).astype(float)])
         return self._by_arm(areas.reshape(self.arms, *np.shape(horizon)))
 
     def values(
-        self, times: Sequence[float] = (), horizon: Horizons | None = None, median: bool = True
+        self, times: float | Sequence[float] = (), horizon: Horizons | None = None, median: bool = True
     ) -> dict[str, Any]:
         """The true values that a `SurvivalModel` with the same arguments estimates."""
+        times = as_list(times)
 
         def compute() -> dict[str, Any]:
             found = self.quantities(times, horizon, median, self.arms)
@@ -185,6 +205,14 @@ class Truth(Law[np.ndarray]):
         Censoring is administrative at `follow_up`, random at the exponential rate `dropout`, or both. A
         target share `censored` sets the dropout rate.
         """
+        check_kind("`rng`", rng, (np.random.Generator, np.random.RandomState), "a NumPy Generator")
+        n = int(n) if isinstance(n, float) and n.is_integer() else n  # as a table of scenarios may hold it
+        check_count("n", n, 1, 10**9)
+        check_number("The rate of dropout", dropout, 0)
+        if follow_up is not None and follow_up != np.inf:
+            check_positive("The follow-up", follow_up)
+        if censored and dropout:
+            raise InputError("Give the rate of `dropout` or the share `censored`, which sets it. Not both.")
         end = np.inf if follow_up is None else follow_up
         arm = np.arange(n) % self.arms
         rate = self.dropout_rate(censored, end) if censored else dropout

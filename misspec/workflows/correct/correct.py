@@ -8,7 +8,7 @@ import pandas as pd
 
 from misspec.analysis.selection.effect_prior import EffectPrior
 from misspec.analysis.selection.significance import Significance
-from misspec.errors import InputError, check_choice, check_probability
+from misspec.errors import InputError, check_choice, check_kind, check_probability, known_options
 from misspec.readers.effects import Effects, read_effects
 from misspec.readers.table import Source
 from misspec.workflows.correct.answers import answers_for
@@ -57,6 +57,7 @@ def _choose_prior(given: EffectPrior | None, effects: Effects, complete: bool) -
     return EffectPrior.default(), "is the default"
 
 
+@known_options
 def correct(
     data: Source | None = None,
     alpha: float = 0.05,
@@ -92,6 +93,9 @@ def correct(
     check_probability("The level", level)
     check_choice("kind of table", table or "all", ("all", "hits"))
     check_choice("selection mechanism", selection, _ASSUMPTIONS)
+    check_kind(
+        "The prior", prior, EffectPrior | None, "an EffectPrior, such as EffectPrior.spike_slab(0.5, 1)"
+    )
     roles = {
         "estimate": estimate,
         "ratio": ratio,
@@ -104,6 +108,11 @@ def correct(
         "replication_se": replication_se,
     }
     stated: dict[str, Any] = {role: value for role, value in roles.items() if value is not None}
+    for role, value in stated.items():
+        if data is not None:
+            check_kind(f"With a table, `{role}`", value, str, "the name of a column")
+        elif np.ndim(value):
+            raise InputError(f"`{role}` must be one number. For several results, give a table.")
     source, stated = _one_result(stated) if data is None else (data, stated)
     effects = read_effects(source, stated, ci_level, sides, encoding=encoding, sheet=sheet, decimal=decimal)
     z = effects.estimate / effects.se

@@ -4,12 +4,22 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from misspec.errors import InputError, check_choice, check_probability
+from misspec.errors import (
+    InputError,
+    as_list,
+    check_choice,
+    check_count,
+    check_kind,
+    check_number,
+    check_probability,
+    known_options,
+)
 from misspec.progress import progress_bar
 from misspec.readers.survival import SurvivalData, read_survival
 from misspec.readers.table import Source
-from misspec.workflows.survival.options import Families, family_list, positive_times, rounded_down
+from misspec.workflows.survival.options import Families, Profiles, family_list, positive_times, rounded_down
 
 if TYPE_CHECKING:
     from misspec.inference.samplers import Sampler
@@ -40,6 +50,7 @@ def _default_times(data: SurvivalData, horizon: float) -> list[float]:
     return [*map(rounded_down, np.quantile(seen, [0.25, 0.5, 0.75])), horizon]
 
 
+@known_options
 def fit(
     data: Source,
     time: str,
@@ -51,7 +62,7 @@ def fit(
     upper: str | None = None,
     times: float | Sequence[float] | None = None,
     horizon: float | None = None,
-    profiles: Sequence[Mapping[str, Any]] | None = None,
+    profiles: Profiles | None = None,
     priors: "Mapping[str, Prior] | None" = None,
     discount: float = 0.0,
     year: float = 1.0,
@@ -76,6 +87,8 @@ def fit(
     `endpoint` the PARAMCD of an ADaM table. `encoding`, `sheet` and `decimal` describe the file.
     """
     families = family_list(family)
+    check_number("The discount", discount)
+    check_number("The year", year)
     if not (0 <= discount < 1 and year > 0):
         raise InputError("The discount is a yearly rate such as 0.035, and a year is longer than 0.")
     read = read_survival(
@@ -121,7 +134,7 @@ def fit_families(
     *,
     times: float | Sequence[float] | None = None,
     horizon: float | None,
-    profiles: Sequence[Mapping[str, Any]] | None,
+    profiles: Profiles | None,
     priors: "Mapping[str, Prior] | None",
     discount_rate: float = 0.0,
     level: float,
@@ -131,9 +144,19 @@ def fit_families(
 ) -> "SurvivalFit":
     """`fit`, for data that have been read."""
     check_probability("The level", level)
-    if seed < 0:
-        raise InputError("The seed must not be negative.")
-    horizon = rounded_down(data.follow_up) if horizon is None else positive_times("The horizon", horizon)[0]
+    check_count("The seed", seed, 0, 2**64 - 1)
+    check_kind("The priors", priors, Mapping | None, "a dict, such as {'shape': 'LogNormal(0, 0.5)'}")
+    if horizon is not None:
+        horizon, *more = positive_times("The horizon", horizon)
+        if more:
+            raise InputError("The horizon is one time. `times` may be several.")
+    horizon = horizon or rounded_down(data.follow_up)
+    if isinstance(profiles, pd.DataFrame):
+        profiles = profiles.to_dict("records")
+    if profiles is not None:
+        profiles = [profiles] if isinstance(profiles, Mapping) else as_list(profiles)
+    for profile in profiles or ():
+        check_kind("A profile", profile, Mapping, "a dict of covariates, such as {'age': 60}")
     times = positive_times("The times", _default_times(data, horizon) if times is None else times)
     if profiles and not data.covariates:
         raise InputError("Profiles need covariates.")

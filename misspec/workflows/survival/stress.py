@@ -6,12 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from misspec.analysis.performance.measures import MEASURES
 from misspec.definitions.family_names import STANDARD_FAMILIES
-from misspec.errors import InputError
+from misspec.errors import InputError, check_choice, check_count, check_kind, check_positive, known_options
 from misspec.readers.survival import read_survival
 from misspec.readers.table import Source
 from misspec.workflows.survival.fit import fit_families
-from misspec.workflows.survival.options import Families, family_list, positive_times, rounded_down
+from misspec.workflows.survival.options import Families, Profiles, family_list, positive_times, rounded_down
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -61,6 +62,21 @@ def _study(
     )
 
 
+def _check_run_options(
+    replicates: int, workers: int | None, out: object, mcse: Mapping[str, float] | None
+) -> None:
+    """The study would refuse these too, but only after the rival truths had been fitted."""
+    check_count("replicates", replicates, 2, 2**62)
+    if workers is not None:
+        check_count("workers", workers, 1, 1024)
+    check_kind("`out`", out, str | os.PathLike | None, "the path of a folder")
+    check_kind("`mcse`", mcse, Mapping | None, "a dict, such as {'coverage': 0.01}")
+    for measure, target in (mcse or {}).items():
+        check_choice("measure", measure, MEASURES)
+        check_positive(f"The Monte Carlo SE to reach for {measure}", target)
+
+
+@known_options
 def stress(
     data: Source,
     time: str,
@@ -72,7 +88,7 @@ def stress(
     upper: str | None = None,
     times: float | Sequence[float] | None = None,
     horizon: float | None = None,
-    profiles: Sequence[Mapping[str, Any]] | None = None,
+    profiles: Profiles | None = None,
     priors: "Mapping[str, Prior] | None" = None,
     discount: float = 0.0,
     year: float = 1.0,
@@ -100,8 +116,9 @@ def stress(
     must be 0 and `year` has no effect.
     """
     candidates = family_list(family)
-    if replicates < 2 or discount:
-        raise InputError("A stress test needs at least 2 replicates, and does not discount.")
+    _check_run_options(replicates, workers, out, mcse)
+    if discount:
+        raise InputError("A stress test does not discount.")
     scored_times = () if times is None else positive_times("The times", times)
     read = read_survival(
         data,

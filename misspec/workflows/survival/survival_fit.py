@@ -15,7 +15,14 @@ from misspec.analysis.kaplan_meier import kaplan_meier, turnbull
 from misspec.analysis.posterior.draws import WeightedDraws, resample
 from misspec.analysis.report.document import Report, Reportable, Section
 from misspec.analysis.tables import Table, write_csv
-from misspec.errors import InputError, RunError, check_choice
+from misspec.errors import (
+    InputError,
+    RunError,
+    check_choice,
+    check_count,
+    check_positive,
+    known_options,
+)
 from misspec.models import Curves
 from misspec.models.survival.model import COEFFICIENTS
 from misspec.progress import progress_bar
@@ -29,6 +36,7 @@ from misspec.workflows.survival.options import positive_times
 STACKED = "stacked"
 _STACKED_DRAWS = 4000
 _BAND_DRAWS = 1000
+_MOST_VALUES = 10**8
 _NEAR_CERTAIN = 1e-3  # a term this close to zero, such as very early censoring, has a meaningless Pareto k
 _CONTRASTED = ("survival", "hazard", "median", "mean", "rmst", "discounted_mean", "discounted_rmst")
 
@@ -134,6 +142,12 @@ class SurvivalFit(Reportable):
         """Draws as [draw, profile], with a last axis for the times of `survival` or `hazard`."""
         check_choice("family", family, self.methods)
         check_choice("quantity", name, _CONTRASTED)
+        if draws is not None:
+            check_count("draws", draws, 1, _MOST_VALUES)
+        if at is not None and name.endswith("rmst"):
+            check_positive("The horizon", at)
+        elif at is not None:
+            positive_times("The times", at, zero=True)
         if family == STACKED:
             weights = self.comparison.set_index("family")["weight"].dropna()
             counts = np.bincount(
@@ -219,20 +233,21 @@ class SurvivalFit(Reportable):
         found = self._summarised(draws.reshape(len(draws), -1).T)
         return np.reshape([found["median"], found["lower"], found["upper"]], (3, *draws.shape[1:]))
 
+    @known_options
     def curve_draws(
-        self, times: Sequence[float] | None = None, family: str | None = None, draws: int = 1000
+        self, times: float | Sequence[float] | None = None, family: str | None = None, draws: int = 1000
     ) -> pd.DataFrame:
         """Survival curves for a cost-effectiveness model, as `family, profile, draw, time, survival`.
 
         Profiles share their draw numbers, so differences keep their correlation. The default is the stacked
         curve, at 100 steps to the horizon.
         """
+        check_count("draws", draws, 1, _MOST_VALUES)
         if times is None:
             grid = np.linspace(0, self.horizon, 101)
         else:
-            later = positive_times("The times", [t for t in times if t])
-            grid = np.array([0.0, *later] if 0 in times else later)
-        if not 0 < draws * len(grid) * len(self.profiles) <= 10**8:
+            grid = np.array(positive_times("The times", times, zero=True))
+        if not 0 < draws * len(grid) * len(self.profiles) <= _MOST_VALUES:
             raise InputError("Ask for between 1 and 100 million values: draws times times times profiles.")
         values = self.quantity(family or self.preferred, "survival", grid, draws).swapaxes(0, 1)
         index = pd.MultiIndex.from_product(
@@ -241,9 +256,11 @@ class SurvivalFit(Reportable):
         )
         return pd.DataFrame({"survival": values.ravel()}, index).reset_index()
 
+    @known_options
     def densities(self, estimand: str | None) -> tuple[str, dict[str, Any]]:
         """For `plots.posteriors`: the RMST, the median or the mean under each family."""
         name = estimand or "rmst"
+        check_choice("quantity", name, [own for own in _CONTRASTED if own not in ("survival", "hazard")])
         draws = {family: self.quantity(family, name, draws=_BAND_DRAWS) for family in self.methods}
         weights = np.full(_BAND_DRAWS, 1 / _BAND_DRAWS)
         panels = {
@@ -309,10 +326,5 @@ class SurvivalFit(Reportable):
 
     def save(self, folder: str | os.PathLike[str], draws: int = 0) -> None:
         """Write what the command would. With `draws`, that many curves go to `curve_draws.csv` too."""
-
-        def write_tables(place: Path) -> None:
-            self._write_tables(place)
-            if draws:
-                write_csv(self.curve_draws(draws=draws), place / "curve_draws.csv")
-
-        self._save(Path(folder), write_tables)
+        check_count("draws", draws, 0, _MOST_VALUES)
+        self._save(folder, {"curve_draws.csv": lambda: self.curve_draws(draws=draws)} if draws else {})
