@@ -194,7 +194,8 @@ def settings():
 jax.config.update("jax_numpy_rank_promotion", "raise")
 before = settings()
 truth = misspec.Truth("gamma", shape=2, rate=1)
-study = misspec.Study(lambda rng: (truth.sample(rng, 30), truth.values()), {"m": misspec.SurvivalModel("gamma")})
+methods = {"m": misspec.SurvivalModel("gamma")}
+study = misspec.Study(lambda rng: (truth.sample(rng, 30), truth.values()), methods)
 result = study.run(2, workers=1, progress=False)
 assert set(result.estimates["status"]) == {"ok"} and not result.notes
 assert settings() == before

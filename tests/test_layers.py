@@ -1,4 +1,7 @@
 import ast
+import re
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -86,3 +89,20 @@ def test_the_light_layers_import_neither_pymc_nor_jax(layer):
 def test_no_folder_has_over_twelve_modules():
     for folder in {path.parent for path in PACKAGE.rglob("*.py")}:
         assert len([path for path in folder.glob("*.py") if path.name != "__init__.py"]) <= 12, folder
+
+
+def test_every_library_that_is_imported_is_declared():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    optional = [
+        need for extra, needs in project["optional-dependencies"].items() if extra != "dev" for need in needs
+    ]
+    declared = {
+        name.replace("-", "_")
+        for name in re.findall(r"[a-z][\w-]*", " ".join(project["dependencies"] + optional))
+    }
+    used = {
+        name.split(".")[0]
+        for path in PACKAGE.rglob("*.py")
+        for name in imported(path.read_text(), ("misspec",))
+    }
+    assert used - set(sys.stdlib_module_names) - declared == {"misspec"}

@@ -17,7 +17,7 @@ WELCH = np.sqrt(sum(y.var(ddof=1) / 100 for y in ARMS.values()))
 
 def two_arms(control, treated):
     with pm.Model() as model:
-        a, difference = pm.Normal("a", 0, 10), pm.Normal("difference", 0, 10)
+        a, difference = pm.Normal("a", 0, 1000), pm.Normal("difference", 0, 1000)
         pm.Normal("y0", a, 3, observed=control)
         pm.Normal("y1", a + difference, 3, observed=treated)
     return model
@@ -58,7 +58,7 @@ def test_a_study_takes_the_arms_apart_too():
 
 def paired_by_a_dimension(control, treated):
     with pm.Model(coords={"subject": range(100)}) as model:
-        a, difference = pm.Normal("a", 0, 10), pm.Normal("difference", 0, 10)
+        a, difference = pm.Normal("a", 0, 1000), pm.Normal("difference", 0, 1000)
         pm.Normal("y0", a, 3, observed=control, dims="subject")
         pm.Normal("y1", a + difference, 3, observed=treated, dims="subject")
     return model
@@ -80,7 +80,7 @@ def in_two_parts(hazard):
         with pm.Model() as model:
             rate = pm.Gamma("rate", 1, 1)
             pm.Potential("deaths", event * pm.math.log(hazard(rate, time)))
-            pm.Potential("exposure", -rate * time.sum())
+            pm.Potential("exposure", -(rate * time).sum())
         return model
 
     return factory

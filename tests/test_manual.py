@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 import misspec
+from misspec.analysis.performance import estimand
 from misspec.analysis.posterior import sets
 from misspec.cli import main
 from misspec.models.survival import curves
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page):
@@ -60,13 +61,15 @@ def test_the_two_arm_trial_is_short_and_has_its_type_one_error():
 
 
 def test_docstring_examples_hold():
-    for module in (sets, curves):
+    for module in (sets, curves, estimand):
         assert doctest.testmod(module).failed == 0
 
 
 def test_every_public_name_is_documented():
     api, figures = ((ROOT / "docs" / name).read_text() for name in ("api.md", "reports.md"))
-    assert [name for name in misspec.__all__ if getattr(misspec, name) and f"`{name}" not in api] == []
+    assert [
+        name for name in misspec.__all__ if getattr(misspec, name) and not re.search(f"`{name}[`(]", api)
+    ] == []
     assert [name for name in misspec.plots.__all__ if f"`{name}(" not in figures] == []
 
 

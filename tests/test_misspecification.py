@@ -188,9 +188,10 @@ def test_calibration_catches_a_planted_fault(sampler, caught_by):
 @pytest.mark.parametrize("family", [*FAMILIES, "piecewise", "weibull-mixture", "exponential-cure"])
 def test_calibration_passes_for_the_survival_models(family):
     data = Truth("weibull", shape=1, scale=1).sample(np.random.default_rng(0), 40, 3)
-    assert misspec.calibrate(
-        SurvivalModel(family, median=False), data, replicates=120, workers=1, progress=False
-    ).passed
+    model = SurvivalModel(family, median=False)
+    calibration = misspec.calibrate(model, data, replicates=120, workers=1, progress=False)
+    assert calibration.passed
+    assert (calibration.verdicts["replicates"] == 120).all()
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -18,12 +20,13 @@ from workloads import small, small_data
 GENERAL = [name for name in SAMPLERS if name not in ("exact", "quadrature")]
 
 
-def assert_within_monte_carlo_error(result, exact):
+def assert_within_monte_carlo_error(result, exact, ess=1000):
+    """The tolerance is that of so many independent draws, whatever the sampler claims for itself."""
     assert (result.estimates["status"] == "ok").all()
     found = errors(result, exact)
-    ess = np.minimum(result.estimates["ess"].to_numpy(), 10_000)
     assert (found["error"] < 4 / np.sqrt(ess)).all()
     assert (np.abs(found["held"] - 0.95) < 4 * np.sqrt(0.95 * 0.05 / ess)).all()
+    assert np.sqrt(np.mean(found["error"] ** 2)) < 2.5 / np.sqrt(ess)
 
 
 @pytest.mark.parametrize("sampler", [*GENERAL, "quadrature"])
@@ -37,10 +40,10 @@ def test_every_sampler_agrees_with_quadrature_on_the_weibull(sampler):
 
 
 @pytest.mark.parametrize("name", hard_posteriors.CASES)
-def test_hard_posteriors_are_right_or_labelled(name):
+def test_hard_posteriors_are_right(name):
     counts = hard_posteriors.run_case(name, 4)
     assert counts["wrong"] == counts["failed"] == 0
-    assert counts["ok"] == (0 if name == "schools-centred" else 4)
+    assert counts["ok"] == 4
 
 
 def test_a_chain_on_a_posterior_with_two_modes_is_not_trusted():
@@ -123,7 +126,7 @@ def test_discrete_variables_are_fitted():
     for row in result.estimates.itertuples():
         exact = special.expit(np.log(3 / 7) + (2 * result.data(row.replicate)["y"] - 1) / 4)
         assert row.status == "ok"
-        assert row.mean == pytest.approx(exact, abs=4 * 0.5 / np.sqrt(row.ess))
+        assert row.mean == pytest.approx(exact, abs=4 * 0.5 / np.sqrt(2000))
 
 
 def test_a_graph_that_jax_cannot_take_is_fitted_with_a_note():
@@ -182,4 +185,22 @@ def test_a_light_mode_in_a_funnel_is_weighed_and_the_fit_is_right():
         weights = special.softmax(
             between + within - ((mu / 5) ** 2 + (log_tau / 0.7) ** 2 + log_sigma**2) / 2
         )
-        assert abs(row.mean - np.sum(weights * np.exp(log_tau))) < 4 * row.sd / np.sqrt(row.ess)
+        assert abs(row.mean - np.sum(weights * np.exp(log_tau))) < 4 * row.sd / np.sqrt(2000)
+
+
+def test_each_nutpie_chain_has_a_start_of_its_own(monkeypatch):
+    import nutpie
+
+    starts, sample = [], nutpie.sample
+
+    def watched(compiled, **options):
+        def start(seed):
+            starts.append(compiled.initial_point_func(seed))
+            return starts[-1]
+
+        return sample(replace(compiled, initial_point_func=start), **options)
+
+    monkeypatch.setattr(nutpie, "sample", watched)
+    rng = np.random.default_rng(0)
+    list(misspec.fit_many(Method(exponential, "nuts"), [weibull_times(rng)[0] for _ in range(5)]))
+    assert len(np.unique(starts)) == len(starts) >= 20

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pytensor.graph import Variable
 
 from misspec.errors import InputError, listing
 
-_UNCHANGEABLE = (int, float, str, bytes, np.generic, type(None))
+_UNCHANGEABLE = (int, float, str, bytes, np.generic, type(None), Variable)
 _CONTAINERS = (np.ndarray, list, tuple, dict, set, pd.Series, pd.DataFrame)
 _LARGEST_COPIED_SETTING = 2**20  # bytes
 _LIBRARY_FOLDERS = (

@@ -40,13 +40,18 @@ class Fitter:
         example: Mapping[str, Any],
         derived: Derived,
         stated: Statement,
+        sampler: Sampler,
     ) -> None:
         self._context = context
         self._signature = signature = Signature(factory)
         supplied = {name for data in context.pilot.data for name in data}
         settings = {n: v for n, v in signature.pick(context.settings).items() if n not in supplied}
-        key = id(factory), _identity(settings), context.route
-        self._compiled = context.compiled.once(key, lambda: CompiledFactory(factory, settings, context.route))
+        self._sampler = sampler
+        will_run = getattr(sampler, "reads_density", True)
+        key = id(factory), _identity(settings), context.route, will_run
+        self._compiled = context.compiled.once(
+            key, lambda: CompiledFactory(factory, settings, context.route, will_run)
+        )
         self._examples = Examples([signature.pick(data) for data in context.pilot.data])
         likelihood = context.choices.once(
             (key, stated), lambda: Likelihood(self._compiled.build, signature.pick(example), stated)
@@ -108,12 +113,12 @@ class Fitter:
                     Density(template, datasets[chunk]), group.take(chunk), self.source, pilot, labels
                 )
 
-    def fit(self, sampler: Sampler, batch: Batch) -> Iterator[Outcome]:
+    def fit(self, batch: Batch) -> Iterator[Outcome]:
         for problem in self.problems(batch):
             if isinstance(problem, Failure):
                 yield problem
             else:
-                yield from isolated(partial(_sample, sampler), problem)
+                yield from isolated(partial(_sample, self._sampler), problem)
 
 
 def _sample(sampler: Sampler, problem: Problem) -> Iterator[Outcome]:

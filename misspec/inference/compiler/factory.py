@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pytensor.graph.utils import MissingInputError
 
 from misspec.analysis.tables import label
 from misspec.errors import describe
@@ -72,10 +73,14 @@ class Examples:
 class CompiledFactory:
     """A factory's templates, each by the fastest route, from `first_route` on, that gives PyMC's density."""
 
-    def __init__(self, factory: Callable[..., pm.Model], settings: Arguments, first_route: Route) -> None:
+    def __init__(
+        self, factory: Callable[..., pm.Model], settings: Arguments, first_route: Route, will_run: bool = True
+    ) -> None:
+        """Unless its programs `will_run`, they are neither compiled nor audited."""
         self._factory = factory
         self._settings = settings
         self._first_route = first_route
+        self._will_run = will_run
         self._symbolic: dict[Hashable, Template | None] = {}
         self._rebuilt: dict[Hashable, Template | None] = {}
         self._notes: dict[str, None] = {}
@@ -120,6 +125,8 @@ class CompiledFactory:
             raise WrongProgramError
 
     def _passes(self, template: Template, datasets: Sequence[Arguments], values: Sequence[Data]) -> bool:
+        if not self._will_run:
+            return True
         for index in template.once("audit plan", AuditPlan).choose(values):
             with compiling():
                 try:
@@ -191,9 +198,9 @@ class CompiledFactory:
     def _try_rebuilt(self, data: Arguments, parts: ModelParts, backend: Backend) -> Template | None:
         try:
             template = parts.template(backend)
-        except (TypeError, ValueError, NotImplementedError):  # PyMC needed one of the constants as such
-            return None
-        return template if self._passes(template, [data], [parts.data]) else None
+            return template if self._passes(template, [data], [parts.data]) else None
+        except (TypeError, ValueError, NotImplementedError, MissingInputError):
+            return None  # PyMC needed one of the constants as such, or the model reads its own density
 
     def _as_built(self, data: Arguments) -> Match:
         model = self.build(data)

@@ -52,6 +52,8 @@ class ExactSelection:
     It gives `mu`, with its mode and P(non-null).
     """
 
+    reads_density = False
+
     def sample(self, problem: Problem) -> Iterator[Outcome]:
         kind = unwrapped(problem.source.factory)
         if kind not in (conditional, spike_slab, adjusted_spike_slab):

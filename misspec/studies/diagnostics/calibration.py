@@ -31,6 +31,7 @@ from misspec.studies.study import Study
 FALSE_ALARMS = 0.01
 """The chance that a right sampler fails, over all quantities together."""
 LOG_LIKELIHOOD = "log_likelihood"
+_FEWEST_FITS = 20
 _TRUE = "true value of "
 
 
@@ -174,7 +175,7 @@ class Calibration(Reportable):
 
     @cached_property
     def tests(self) -> dict[str, Uniformity]:
-        if self.ranks.notna().sum().min() < 20:
+        if self.ranks.notna().sum().min() < _FEWEST_FITS:
             raise InputError(f"Too few fits succeeded to judge calibration: {' '.join(self.result.heading)}")
         return {
             name: Uniformity.of(own.dropna().to_numpy(), FALSE_ALARMS / self.ranks.shape[1])

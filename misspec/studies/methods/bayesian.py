@@ -36,16 +36,15 @@ class BayesianMethod(BaseMethod):
         context: Context,
         example: Mapping[str, Any],
     ) -> None:
-        self._sampler = sampler
         self._example = example
-        self._fitter = Fitter(factory, context, example, derived, stated)
+        self._fitter = Fitter(factory, context, example, derived, stated, sampler)
         self._source = self._fitter.source
 
     def describe(self) -> str:
         return summary_line(self._source.factory)
 
     def fit(self, batch: Batch) -> Iterator[Outcome]:
-        return self._fitter.fit(self._sampler, batch)
+        return self._fitter.fit(batch)
 
     def problems(self, batch: Batch) -> list[Problem]:
         """The batch's data sets that have a model, grouped by the compiled form that serves them."""
@@ -90,9 +89,10 @@ class BayesianMethod(BaseMethod):
         variables, others = variable_names(model), [*self._source.settings, *data]
         for name, function in self._source.derived.items():
             signature = Signature(function)
-            if len(signature.names) != 1 or not takes_all_draws(signature, [*variables, *others]):
-                sources = {"the model": variables, "the data and scenario": others}
-                signature.check(f"Estimand {name!r} of method {method!r}", sources)
+            if takes_all_draws(signature, [*variables, *others]):
+                signature = Signature(function, skip=1)
+            sources = {"the model": variables, "the data and scenario": others}
+            signature.check(f"Estimand {name!r} of method {method!r}", sources)
 
     def _estimable_in(
         self, method: str, model: pm.Model, data: Mapping[str, Any], wanted: Mapping[str, Any]

@@ -37,6 +37,7 @@ class Estimable:
     points_only: Collection[str] = ()
     """The names that get an estimate with no limits, and so no decision."""
     error: str = ""
+    traceback: str = ""
 
     def covers(self, wanted: Mapping[str, tuple[int, ...]]) -> bool:
         """A data set that lacks a group has a shorter vector, and does not speak for the scenario."""
@@ -73,7 +74,7 @@ class BaseMethod(ABC):
                 if found.covers(context.shapes):
                     break
             elif not found.names:
-                found = Estimable(error=outcome.reason)
+                found = Estimable(error=outcome.reason, traceback=outcome.traceback)
         return found
 
     def takes(self, settings: Collection[str]) -> set[str]:

@@ -85,6 +85,7 @@ class Preflight:
         self._runner = runner
         self._targets: dict[tuple[str, str], Sequence[Target]] = {}
         self._errors: dict[str, str] = {}
+        self._tracebacks: dict[str, str] = {}
         self._offered: dict[str, dict[str, None]] = {name: {} for name in runner.methods}
         self._truths: dict[str, None] = {}
         self._trials = dict.fromkeys(runner.methods, 0)
@@ -106,6 +107,7 @@ class Preflight:
             self._offered[name] |= dict.fromkeys(own.names)
             if own.error and simulator.pilot.data:
                 self._errors[name] = own.error
+                self._tracebacks[name] = own.traceback
             truths = {n: truth for n, truth in simulator.truths.items() if n in own.shapes}
             targets = [_target(name, n, truth, own, found.values()) for n, truth in truths.items()]
             self._targets[scenario.key, name] = targets
@@ -154,6 +156,7 @@ class Preflight:
                 self._working.add(name)
                 return
             self._errors[name] = rows["reason"][0].as_py()
+            self._tracebacks[name] = rows["traceback"][0].as_py() if "traceback" in rows.column_names else ""
 
     def finish(self) -> None:
         if not self._truths:
@@ -162,7 +165,10 @@ class Preflight:
         for name, offered in self._offered.items():
             if not offered or (self._trials[name] and name not in self._working):
                 cause = self._errors.get(name, "it gave no estimate")
-                raise InputError(f"Method {name!r} failed on every data set tried: {cause}")
+                refusal = InputError(f"Method {name!r} failed on every data set tried: {cause}")
+                if traceback := self._tracebacks.get(name):
+                    refusal.add_note(traceback)
+                raise refusal
         self._check_truths_are_estimated()
         self._check_scoring()
         self._check_scenario_names()

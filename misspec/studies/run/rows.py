@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from misspec.analysis.performance.measures import MEASURES
-from misspec.analysis.performance.table import LEFT_OUT
+from misspec.analysis.performance.table import LEFT_OUT, REACH_COLUMNS, RESULT_COLUMNS
 from misspec.errors import describe
 from misspec.inference.posterior.outcomes import Failure
 from misspec.studies.estimands import Target
@@ -39,7 +39,7 @@ _FIT_COLUMNS = (
     "learning_rate",
 )
 OPTIONAL_COLUMNS = (*_SUMMARY_COLUMNS, *_FIT_COLUMNS, "warning", "traceback")
-_MEASURE_COLUMNS = ("measure", "value", "mcse", "replicates", "point", "against", "subgroup", "comparator")
+_MEASURE_COLUMNS = (*RESULT_COLUMNS, *REACH_COLUMNS, "point", "against", "subgroup", "comparator")
 RESERVED_NAMES = (
     *(*KEY_COLUMNS, *FIXED_COLUMNS, *_SUMMARY_COLUMNS, *_FIT_COLUMNS),
     *(*_MEASURE_COLUMNS, "seconds", "fits", *LEFT_OUT, "warning", "traceback"),

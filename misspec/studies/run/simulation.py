@@ -109,12 +109,18 @@ class Simulator:
         return pilot
 
     def _typical_truths(self) -> dict[str, Any]:
-        """For each name, the pilot's first true value that is numbers, or failing that its first."""
+        """For each name, the pilot's first true value of the commonest shape."""
         found: dict[str, list[Any]] = {}
         for truths in self.pilot.truths.values():
             for name, value in truths.items():
                 found.setdefault(name, []).append(value)
-        return {name: next(filter(_is_numbers, values), values[0]) for name, values in found.items()}
+        return {name: _typical(values) for name, values in found.items()}
+
+
+def _typical(values: list[Any]) -> Any:
+    numbers = list(filter(_is_numbers, values))
+    shapes = list(map(_shape, numbers))
+    return numbers[shapes.index(max(shapes, key=shapes.count))] if numbers else values[0]
 
 
 def _is_numbers(value: Any) -> bool:

@@ -1,6 +1,5 @@
 """PyMC's own step methods, built once and run on each data set in turn."""
 
-import copy
 import warnings
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -44,8 +43,8 @@ class PyMCSteps(ChainSampler):
         joined = pt.concatenate([value.ravel().astype("float64") for value in graph.value_vars])
         logp, slots = graph.logp_with_own_data(pt.specify_shape(joined, graph.dimension))
         # PyMC picks steps by the model's variables, and they must sample the graph's density.
-        model = copy.copy(graph.model)
-        model.logp = lambda *_, **__: logp
+        model = object.__new__(type(graph.model))
+        vars(model).update(vars(graph.model), logp=lambda *_, **__: logp)
         # The steps take their first scales from this point, so it must not come from any one data set.
         point = _by_name(graph, np.zeros(graph.dimension))
         nuts = {"target_accept": 0.95 if careful else 0.8}
