@@ -18,9 +18,9 @@ _STARTS = 21  # left ends tried for the shortest interval
 _SCREEN = np.linspace(_EDGE, 1 - _EDGE, 41)  # quantiles that screen for a point mass or a second mode
 _CELLS = 400
 _SMALLEST_ATOM = 0.02  # lighter ties are taken for a chain's rejections
-_WIDE_SD = 0.4  # an SD as a share of the central 95%, which is 0.26 for a normal
-_LARGEST_SHARE = 0.25  # of the variance, from one point
-_LARGEST_PULL = 0.01  # of one point on the mean, as a share of the central 95%
+_WIDE_SD = 0.33  # an SD as a share of the central 95%, which is 0.26 for a normal
+_LARGEST_SHARE = 0.1  # of the variance, from one point
+_LARGEST_PULL = 0.004  # of one point on the mean, as a share of the central 95%
 
 type Bounds = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """Given data sets, elements, and a mask of each one's outer draws: the bound beyond those, or NaN."""
