@@ -22,13 +22,17 @@ _TRANSFORM_OF_LAW = {
 }
 
 
+def scale_of(rv: Tensor) -> Tensor:
+    return rv.owner.op.dist_params(rv.owner)[-1]
+
+
 def centred_effects(model: pm.Model) -> list[Tensor]:
     """The variables whose prior scale is itself a parameter."""
 
     def is_centred(rv: Tensor) -> bool:
         transform = getattr(model.rvs_to_transforms[rv], "name", None)
         is_location_scale = _TRANSFORM_OF_LAW.get(getattr(rv.owner.op, "name", ""), "") == transform
-        return is_location_scale and bool(rvs_in_graph([rv.owner.op.dist_params(rv.owner)[-1]]))
+        return is_location_scale and bool(rvs_in_graph([scale_of(rv)]))
 
     return list(filter(is_centred, model.free_RVs))
 

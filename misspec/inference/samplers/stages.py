@@ -9,10 +9,12 @@ import numpy as np
 from misspec.inference.posterior.draws import Draws
 from misspec.inference.posterior.outcomes import Outcome
 from misspec.inference.problem import Problem
-from misspec.inference.samplers.importance import Proposal, rounds, weigh
+from misspec.inference.samplers.importance import weigh
 from misspec.inference.samplers.mcmc.nuts import NUTS
 from misspec.inference.samplers.mcmc.pymc_steps import PyMCSteps
+from misspec.inference.samplers.mixture import Mixture, rounds
 from misspec.inference.samplers.modes import find_modes, why_unsearchable
+from misspec.inference.samplers.nested.stage import plan_for, weigh_hierarchy
 from misspec.inference.samplers.quadrature import Quadrature
 
 # With 1,000 independent draws, a 95% interval holds under 93% or over 97% of the posterior in 2% of fits.
@@ -27,6 +29,8 @@ class Passed:
 
     rows: np.ndarray
     why: str = ""
+    to_last: bool = False
+    """Whether to skip the stages between."""
 
 
 class Stage(Protocol):
@@ -49,6 +53,21 @@ def quadrature(problem: Problem) -> Iterator[Outcome | Passed]:
         yield Passed(problem.rows)
 
 
+def hierarchical(problem: Problem) -> Iterator[Outcome | Passed]:
+    """Importance sampling from a normal at each value of a hierarchy's scales."""
+    plan = plan_for(problem.density, problem.pilot)
+    if plan is None or plan.trouble:
+        yield Passed(problem.rows, f"a hierarchy, but {plan.trouble}" if plan else "")
+        return
+    is_left = np.ones(len(problem), bool)
+    for draws in weigh_hierarchy(problem, plan):
+        passed = draws.columns["reason"] == ""
+        is_left[draws.rows[passed]] = False
+        yield draws if passed.all() else draws.take(passed)
+    # A search for modes would find only the funnel.
+    yield Passed(problem.rows[is_left], "uneven importance weights in a hierarchy", to_last=True)
+
+
 def importance(problem: Problem) -> Iterator[Outcome | Passed]:
     """Importance sampling at every mode that a search finds."""
     peaks = find_modes(problem.density, problem.pilot)
@@ -62,7 +81,7 @@ def importance(problem: Problem) -> Iterator[Outcome | Passed]:
         rows = np.flatnonzero((counts == count) & (heavy_counts == heavy))
         used = min(count, _MOST_MODES)
         chosen = firsts[rows, None] + np.arange(used)
-        proposal = Proposal(peaks.centre[chosen], peaks.factor[chosen], light=max(0, used - heavy))
+        proposal = Mixture(peaks.centre[chosen], peaks.factor[chosen], light=max(0, used - heavy))
         attempts = [attempt.times(problem.effort) for attempt in rounds(problem.dimension, used)]
         for draws in weigh(problem, rows, proposal, attempts):
             yield from _judged(draws, count)

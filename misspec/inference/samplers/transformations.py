@@ -8,6 +8,7 @@ import numpy as np
 from misspec.inference.posterior.draws import Draws
 from misspec.inference.problem import Pilot, Problem
 from misspec.inference.samplers.modes import find_modes
+from misspec.inference.samplers.nested.stage import plan_for
 
 
 @dataclass
@@ -22,12 +23,16 @@ type Transformation = Callable[[Problem], Transformed | None]
 
 
 def _non_centred_pilot(pilot: Pilot) -> Pilot | None:
-    """The pilot in the other coordinates, if any of its posteriors has a funnel in place of a mode."""
+    """The pilot in the other coordinates, if the fast path works there, or a posterior has a funnel."""
+    other = Pilot([example.non_centred or example for example in pilot.densities])
+    plans = [plan_for(example, other) for example in other.densities]
+    if any(plan and not plan.trouble for plan in plans):
+        return other
     has_funnel = any(
         example.non_centred and not np.isin(example.rows, find_modes(example, pilot).rows).all()
         for example in pilot.densities
     )
-    return Pilot([example.non_centred or example for example in pilot.densities]) if has_funnel else None
+    return other if has_funnel else None
 
 
 def non_centre(problem: Problem) -> Transformed | None:

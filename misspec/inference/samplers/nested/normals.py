@@ -1,0 +1,218 @@
+"""The normal that is closest to a hierarchy's posterior at given scales, for many of those at once.
+
+Its groups are independent given the shared parameters. So moving every group at once shows each one's
+curvature, and a Newton step needs a few gradients however many groups there are.
+"""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from misspec.inference.density import Density
+from misspec.inference.samplers.nested.structure import Structure
+
+_REACH = np.sqrt(3)  # in SDs: the stencil then averages like three-point Gauss-Hermite quadrature
+_CURVATURES = 0.04, 1e4  # the limits in one step, relative to the last
+_LARGEST_SKEW = 0.15
+_SETTLED = 0.3  # the squared length of a last step, in SDs, for each root of the dimension
+
+
+@dataclass
+class Normals:
+    """With standard normal a and z: shared = mean + root a, and effects = mean + pull a + spread z.
+
+    Every array starts with an axis that counts the normals. The roots and spreads are lower triangular.
+    """
+
+    shared_mean: np.ndarray
+    root: np.ndarray
+    effect_mean: np.ndarray
+    pull: np.ndarray
+    spread: np.ndarray
+    skew: np.ndarray
+    """The a for which z + a (z² - 1) has each effect's skewness."""
+
+    @classmethod
+    def about(cls, points: np.ndarray, structure: Structure, sd: float) -> "Normals":
+        count, shared, (groups, width) = len(points), len(structure.shared), structure.blocks.shape
+        return cls(
+            points[:, structure.shared],
+            np.tile(sd * np.eye(shared), (count, 1, 1)),
+            points[:, structure.blocks],
+            np.zeros((count, groups, width, shared)),
+            np.tile(sd * np.eye(width), (count, groups, 1, 1)),
+            np.zeros((count, groups, width)),
+        )
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+    def __getitem__(self, chosen: np.ndarray) -> "Normals":
+        return Normals(*(array[chosen] for array in self.arrays))
+
+    def __setitem__(self, chosen: np.ndarray, other: "Normals") -> None:
+        for mine, theirs in zip(self.arrays, other.arrays, strict=True):
+            mine[chosen] = theirs
+
+    @property
+    def log_volume(self) -> np.ndarray:
+        return _log_diagonal(self.root) + _log_diagonal(self.spread)
+
+
+def _total(values: np.ndarray) -> np.ndarray:
+    return values.sum(axis=tuple(range(1, values.ndim)))
+
+
+def _diagonal(matrices: np.ndarray) -> np.ndarray:
+    return np.diagonal(matrices, axis1=-2, axis2=-1)
+
+
+def _log_diagonal(matrices: np.ndarray) -> np.ndarray:
+    return _total(np.log(_diagonal(matrices)))
+
+
+def _times(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """A product of stacks of tiny matrices, at which matmul is slow."""
+    return sum(left[..., :, i, None] * right[..., None, i, :] for i in range(left.shape[-1]))
+
+
+def _inverse_root(curvature: np.ndarray) -> np.ndarray:
+    """A lower triangular C with C C' the inverse of each matrix, with its pivots forced within limits."""
+    rest = curvature.copy()
+    root = np.broadcast_to(np.eye(rest.shape[-1]), rest.shape).copy()
+    for last in reversed(range(rest.shape[-1])):
+        pivot = np.clip(np.abs(rest[..., last, last, None]), *_CURVATURES)
+        share = rest[..., last, :last] / pivot
+        rest[..., :last, :last] -= rest[..., :last, last, None] * share[..., None, :]
+        root[..., :, :last] -= root[..., :, last, None] * share[..., None, :]
+        root[..., :, last] /= np.sqrt(pivot)
+    return root
+
+
+@dataclass
+class _Step:
+    """What one stencil shows: the log density at the mean, and a better normal with its evidence."""
+
+    logp: np.ndarray
+    better: Normals
+    log_mass: np.ndarray
+    is_small: np.ndarray
+
+
+def _stencil(structure: Structure, scales: np.ndarray, normals: Normals) -> np.ndarray:
+    """The mean, and a move each way along every shared column and every effect of all groups at once."""
+    shared, width = len(structure.shared), structure.blocks.shape[1]
+    centre = np.empty((len(scales), len(structure.scales) + len(structure.inner)))
+    centre[:, structure.scales] = scales
+    centre[:, structure.shared] = normals.shared_mean
+    centre[:, structure.blocks] = normals.effect_mean
+    moves = np.zeros((len(centre), shared + width, centre.shape[1]))
+    moves[:, :shared, structure.shared] = normals.root.mT
+    moves[:, :, structure.blocks] = np.moveaxis(np.concatenate([normals.pull, normals.spread], axis=3), 3, 1)
+    moves *= _REACH
+    return np.concatenate([centre[:, None], centre[:, None] + moves, centre[:, None] - moves], axis=1)
+
+
+def _newton(
+    density: Density, structure: Structure, rows: np.ndarray, scales: np.ndarray, normals: Normals
+) -> _Step:
+    """One step on the expected log density. The mode would be a biased centre, the more so with more groups."""
+    points = _stencil(structure, scales, normals)
+    count, stencil, dimension = points.shape
+    shared, (groups, width) = len(structure.shared), structure.blocks.shape
+    logp, gradient = density.logp_and_gradient(points.reshape(-1, dimension), np.repeat(rows, stencil))
+    logp, gradient = logp.reshape(count, stencil), gradient.reshape(points.shape)
+
+    # From here on, all is in the coordinates in which the present normal is standard.
+    by_effect = gradient[:, :, structure.blocks]
+    flat_pull = normals.pull.reshape(count, groups * width, shared)
+    on_shared = gradient[:, :, structure.shared] @ normals.root
+    on_shared += by_effect.reshape(count, stencil, -1) @ flat_pull
+    on_effects = _times(by_effect[..., None, :], normals.spread[:, None])[..., 0, :]
+
+    def differences(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        forward, backward = np.split(values[:, 1:] - values[:, :1], 2, axis=1)
+        return (backward - forward) / (2 * _REACH), (forward + backward) / (2 * _REACH**2)
+
+    (shared_rows, shared_bends), (effect_rows, effect_bends) = differences(on_shared), differences(on_effects)
+    among_shared = (shared_rows[:, :shared] + shared_rows[:, :shared].mT) / 2
+    crossed = np.moveaxis(effect_rows[:, :shared], 1, 3)
+    within = np.moveaxis(effect_rows[:, shared:], 1, 3)
+    within = (within + within.mT) / 2
+    own_root = _inverse_root(within)
+    scaled_crossed = _times(own_root.mT, crossed).reshape(flat_pull.shape)
+    shared_root = _inverse_root(among_shared - scaled_crossed.mT @ scaled_crossed)
+
+    # While the normal is still far too wide or narrow, its stencil says nothing of the skew.
+    changes = np.hstack([_diagonal(shared_root), _diagonal(own_root).reshape(count, -1)])
+    change = np.abs(np.log(changes)).max(axis=1, initial=0)
+    is_near = change < np.log(3)
+    shared_slope = on_shared[:, 0] + is_near[:, None] * shared_bends.sum(axis=1)
+    effect_slope = on_effects[:, 0] + is_near[:, None, None] * effect_bends.sum(axis=1)
+    effect_step = _times(own_root.mT, effect_slope[..., None])
+    shared_slope -= np.vecmat(effect_step.reshape(count, -1), scaled_crossed)
+    shared_step = np.vecmat(shared_slope, shared_root)
+
+    root = normals.root @ shared_root
+    spread = _times(normals.spread, own_root)
+    pull = normals.pull - _times(spread, scaled_crossed.reshape(crossed.shape))
+    pull = (pull.reshape(flat_pull.shape) @ shared_root).reshape(pull.shape)
+    effect_mean = normals.effect_mean + _times(spread, effect_step)[..., 0]
+    effect_mean += np.matvec(pull.reshape(flat_pull.shape), shared_step).reshape(effect_mean.shape)
+    thirds = 2 * _diagonal(np.moveaxis(effect_bends[:, shared:], 1, 3)) * _diagonal(own_root) ** 3
+    skew = np.clip(is_near[:, None, None] * thirds / 6, -_LARGEST_SKEW, _LARGEST_SKEW)
+    better = Normals(
+        normals.shared_mean + np.matvec(root, shared_step), root, effect_mean, pull, spread, skew
+    )
+
+    length = np.vecdot(shared_step, shared_step) + _total(effect_step**2)
+    expected = logp[:, 0] + differences(logp)[1].sum(axis=1)
+    traces = _total(_diagonal(among_shared)) + _total(_diagonal(within))
+    log_mass = expected + (traces + length) / 2 + better.log_volume + 3 * _total(skew**2)
+    is_small = (length < _SETTLED * np.sqrt(dimension)) & (change < np.log(1.4))
+    return _Step(logp[:, 0], better, log_mass, is_small & np.isfinite(log_mass))
+
+
+def _part_way(start: Normals, end: Normals, share: float) -> Normals:
+    """A mean closer to the start's, with a narrower stencil."""
+    return Normals(
+        start.shared_mean + share * (end.shared_mean - start.shared_mean),
+        end.root / 2,
+        start.effect_mean + share * (end.effect_mean - start.effect_mean),
+        end.pull / 2,
+        end.spread / 2,
+        start.skew,
+    )
+
+
+@np.errstate(all="ignore")
+def fit_normals(
+    density: Density, structure: Structure, rows: np.ndarray, scales: np.ndarray, start: Normals, steps: int
+) -> tuple[Normals, np.ndarray, np.ndarray]:
+    """For each of scales[normal, scale]: the normal, the log of the mass at those scales, and if it settled."""
+    live = np.arange(len(rows))
+    trial, accepted = start[live], start[live]
+    logp, log_mass = np.full((2, len(rows)), -np.inf)
+    settled = np.zeros(len(rows), bool)
+    # The mean of a skewed posterior lies below its mode, so a good step may lose a little height.
+    slack = 2 + 0.1 * len(structure.inner)
+    for _ in range(steps):
+        present = trial[live]
+        step = _newton(density, structure, rows[live], scales[live], present)
+        is_finite = np.isfinite(step.log_mass + _total(step.better.effect_mean))
+        is_good = is_finite & (step.logp > logp[live] - slack)
+        good, bad = live[is_good], live[~is_good]
+        trial[bad] = _part_way(accepted[bad], trial[bad], 0.25)
+        accepted[good] = present[is_good]
+        trial[good] = step.better[is_good]
+        logp[good] = step.logp[is_good]
+        settled[good] = step.is_small[is_good]
+        # Until it settles, a step's promise is not to be trusted, and the height reached must serve.
+        reached = step.logp + present.log_volume
+        log_mass[good] = np.where(step.is_small, step.log_mass, reached)[is_good]
+        live = live[~settled[live]]
+        if not len(live):
+            break
+    accepted[settled] = trial[settled]
+    return accepted, log_mass, settled
