@@ -2,7 +2,7 @@
 
     PYTHONPATH=tests python benchmarks/per_fit.py [WORKLOAD ...]
 
-Ours is the wall time of a long `Study.run` less that of a short one, so it includes generating the data,
+Ours is the CPU time of a long `Study.run` less that of a short one, so it includes generating the data,
 every guard, the summaries and the table. A peer's time is scaled to an ESS of 1,000.
 """
 
@@ -45,15 +45,6 @@ def logistic(p, x, y):
     return jnp.sum(y * eta - jax.nn.softplus(eta)) - jnp.sum((p / 2.5) ** 2) / 2
 
 
-def hierarchical(p, group, y):
-    mu, log_tau, log_sigma, means = p[0], p[1], p[2], p[3:]
-    priors = (mu / 5) ** 2 + (log_tau / 0.7) ** 2 + log_sigma**2
-    squares = jnp.sum((means - mu) ** 2) * jnp.exp(-2 * log_tau) + jnp.sum((y - means[group]) ** 2) * jnp.exp(
-        -2 * log_sigma
-    )
-    return -(priors + squares) / 2 - len(means) * log_tau - len(y) * log_sigma
-
-
 def delayed(p, time, event, entry):
     z, entered = ((jnp.log(t) - p[0]) * jnp.exp(-p[1]) for t in (time, entry))
     terms = jnp.where(
@@ -75,31 +66,30 @@ WORKLOADS = {
     "n = 20": Workload(partial(w.small_data, n=20), w.small, weibull, 2, 10_000, 100),
     "n = 20,000": Workload(partial(w.small_data, n=20_000), w.small, weibull, 2, 200, 4),
     "logistic": Workload(w.logistic_data, w.logistic, logistic, 4, 1500, 40),
-    "hierarchical": Workload(w.grouped_data, w.hierarchical, hierarchical, 15, 500, 40),
     "delayed entry": Workload(w.delayed_data, w.delayed_lognormal, delayed, 2, 1000, 10),
-    "centred schools": needs_nuts("schools-centred", 40),
     "mixture": needs_nuts("mixture-separated", 600),
 }
 
 
-def ours(workload):
-    study = misspec.Study(workload.generate, {"model": workload.factory})
+def ours(generate, factory, replicates):
+    """Seconds for each further fit, and the share that are ok."""
+    study = misspec.Study(generate, {"model": factory})
 
-    def seconds(replicates):
-        started = time.perf_counter()
-        result = study.run(replicates, seed=1, workers=1, progress=False)
-        return time.perf_counter() - started, result
+    def seconds(count):
+        started = time.process_time()
+        result = study.run(count, seed=1, workers=1, progress=False)
+        return time.process_time() - started, result
 
-    few = max(workload.replicates // 10, 8)
+    few = max(replicates // 10, 8)
     seconds(few)
-    (short, _), (long, result) = seconds(few), seconds(few + workload.replicates)
-    return (long - short) / workload.replicates, (result.estimates["status"] == "ok").mean()
+    (short, _), (long, result) = seconds(few), seconds(few + replicates)
+    return (long - short) / replicates, (result.fits["status"] == "ok").mean()
 
 
 def compare(name):
     workload, rng = WORKLOADS[name], np.random.default_rng(0)
     datasets = [workload.generate(rng)[0] for _ in range(workload.peer_fits)]
-    mine, ok = ours(workload)
+    mine, ok = ours(workload.generate, workload.factory, workload.replicates)
     row = {"workload": name, "misspec": 1000 * mine, "ok": ok}
     found = {"nutpie": peers.nutpie_loop(workload.peer_factory or workload.factory, datasets[:20])}
     if workload.log_density:

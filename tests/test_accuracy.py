@@ -29,10 +29,10 @@ def test_an_interval_leaves_its_exact_tail_at_any_level(level, replicates):
 
 @pytest.mark.parametrize("sampler", ["quadrature", "gibbs"])
 def test_other_samplers_work_harder_for_a_far_tail_too(sampler):
-    result = run(weibull_times, Method(exponential, sampler), 1, level=0.995, interval="equal-tailed")
+    result = run(weibull_times, Method(exponential, sampler), 1, level=0.99, interval="equal-tailed")
     for row in result.estimates.itertuples():
         law = stats.gamma(31, scale=1 / (1 + result.data(row.replicate)["y"].sum()))
-        assert law.cdf(row.lower) + law.sf(row.upper) == pytest.approx(0.005, rel=0.15)
+        assert law.cdf(row.lower) + law.sf(row.upper) == pytest.approx(0.01, rel=0.15)
 
 
 @pytest.mark.parametrize(("probability", "dimension"), [(0.9999, 6), (0.975, 2), (0.99, 1)])

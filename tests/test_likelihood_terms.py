@@ -161,7 +161,9 @@ def test_sensitivity_is_arvizs_answer_on_the_stated_scale(prior):
 
     y = np.array([1, 0, 0, 0, 0, 0])
     fit = misspec.posterior(factory, {"y": y})
-    pm.compute_log_prior(fit, model=factory(y), progressbar=False, compile_kwargs={"mode": "FAST_COMPILE"})
+    pm.stats.compute_log_prior(
+        fit, model=factory(y), progressbar=False, compile_kwargs={"mode": "FAST_COMPILE"}
+    )
     expected = az.psense(fit, group="prior")["p"].item() if np.ptp(fit.log_prior["p"].to_numpy()) else 0
     reading = misspec.check(factory, {"y": y}).frame.iloc[2]
     assert f"prior {expected:.3f}" in reading["reading"]

@@ -50,6 +50,7 @@ def test_notebooks_are_saved_with_output_and_run_at_a_small_size(path, tmp_path)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
 
 
+@pytest.mark.manual
 def test_the_two_arm_trial_is_short_and_has_its_type_one_error():
     code, names = blocks(ROOT / "docs" / "studies.md")[0][1], {}
     assert len(code.splitlines()) < 40

@@ -14,7 +14,14 @@ import workloads
 from examples import exact_exponential, exponential, normal, normal_sample, run, weibull_times
 from hard_posteriors import errors, exact_weibull, frozen
 from misspec import Method
-from misspec.inference.samplers import SAMPLERS, Draws, GibbsStep, MetropolisHastings, MetropolisHastingsStep
+from misspec.inference.samplers import (
+    SAMPLERS,
+    Draws,
+    GibbsStep,
+    MetropolisHastings,
+    MetropolisHastingsStep,
+    stages,
+)
 from workloads import small, small_data
 
 GENERAL = [name for name in SAMPLERS if name not in ("exact", "quadrature")]
@@ -171,7 +178,8 @@ def test_parameters_on_very_different_scales_need_no_tuning():
 
 
 def test_a_light_mode_in_a_funnel_is_weighed_and_the_fit_is_right():
-    study = misspec.Study(workloads.grouped_data, {"centred": workloads.hierarchical})
+    from_modes = misspec.samplers.Auto(lambda problem: None, [stages.importance])
+    study = misspec.Study(workloads.grouped_data, {"centred": Method(workloads.hierarchical, from_modes)})
     result = study.run(12, seed=1, workers=1)
     assert set(result.estimates["status"]) == {"ok"}
     axes = np.linspace(-2, 4, 121), np.linspace(-3, 2, 121), np.linspace(-0.5, 0.5, 61)

@@ -16,6 +16,7 @@ _NEGLIGIBLE_WEIGHT = 1e-12
 _EDGE = 1e-4  # the most extreme quantile that may end an interval
 _STARTS = 21  # left ends tried for the shortest interval
 _SCREEN = np.linspace(_EDGE, 1 - _EDGE, 41)  # quantiles that screen for a point mass or a second mode
+_LEAP = 1.75  # times the shortest width
 _CELLS = 400
 _SMALLEST_ATOM = 0.02  # lighter ties are taken for a chain's rejections
 _WIDE_SD = 0.33  # an SD as a share of the central 95%, which is 0.26 for a normal
@@ -78,9 +79,12 @@ def _smoother(most: int) -> np.ndarray:
 
 def _shortest(lows: np.ndarray, highs: np.ndarray, are_nodes: bool) -> Sets:
     widths = np.nan_to_num(highs - lows, nan=1e300, posinf=1e300)
-    # The shortest of many noisy widths is short by luck, and holds too little.
-    smoother = _smoother(3 if are_nodes else _STARTS // 2)
-    best = np.vecdot(widths[:, None], smoother).argmin(axis=1)
+    best = np.vecdot(widths[:, None], _smoother(3)).argmin(axis=1)
+    if not are_nodes:
+        # The shortest of many noisy widths is short by luck, and holds too little. A wider average mends
+        # that, unless some of the intervals leap a gap in the posterior.
+        is_even = widths[:, 1:-1].max(axis=1) < _LEAP * widths.min(axis=1)
+        best[is_even] = np.vecdot(widths[is_even, None], _smoother(_STARTS // 2)).argmin(axis=1)
     rows = np.arange(len(lows))
     return Sets.intervals(lows[rows, best], highs[rows, best])
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from misspec.inference.posterior.draws import Draws
 from misspec.inference.posterior.outcomes import Fits, Outcome
 from misspec.inference.problem import Problem
@@ -39,5 +41,19 @@ class Auto:
     def sample(self, problem: Problem) -> Iterator[Outcome]:
         changed = self.transformation(problem)
         for outcome in _in_stages(self.stages, changed.problem if changed else problem):
-            if len(outcome.ids):
-                yield changed.back(outcome) if changed and isinstance(outcome, Draws) else outcome
+            if changed and isinstance(outcome, Draws) and len(outcome):
+                yield from self._or_as_written(changed.back(outcome), problem)
+            else:
+                yield outcome
+
+    def _or_as_written(self, draws: Draws, problem: Problem) -> Iterator[Outcome]:
+        """No change suits every data set, so one that fails after it gets a try in the user's own form."""
+        # Chains are no cure for several modes, as they can all sit in one and pass every check.
+        is_settled = (draws.columns["reason"] == "") | ("rhat" not in draws.columns)
+        if not is_settled.all():
+            for again in _in_stages(self.stages[-1:], problem.take(draws.rows[~is_settled])):
+                if isinstance(again, Draws):
+                    mended = again.take(again.columns["reason"] == "")
+                    draws = draws.take(~np.isin(draws.ids, mended.ids))
+                    yield mended.with_outputs(escalated="it failed when transformed")
+        yield draws

@@ -28,6 +28,9 @@ class Round:
     """The ESS that the last round must have reached for this one to be tried."""
     heaviest: float = _LARGEST_WEIGHT
 
+    def passes(self, weights: np.ndarray) -> np.ndarray:
+        return (effective_size(weights) >= self.needed) & (weights.max(axis=1) <= self.heaviest)
+
     def times(self, effort: int) -> "Round":
         """The same round with more points, held to the same standard for each."""
         factor = min(effort, _MOST_POINTS // self.points)
@@ -40,7 +43,7 @@ class Round:
         )
 
 
-def log_t(squared_distance: np.ndarray, dimension: int, freedom: int) -> np.ndarray:
+def log_t(squared_distance: np.ndarray, dimension: int, freedom: float) -> np.ndarray:
     return -(freedom + dimension) / 2 * np.log1p(squared_distance / freedom)
 
 
@@ -97,7 +100,7 @@ def weigh(problem: Problem, rows: np.ndarray, proposal: Proposal, attempts: list
             points, log_density = part.points(problem.batch.seeds[chunk], attempt)
             weights = normalised(problem.logp(points, chunk) - log_density)
             ess = effective_size(weights)
-            passed = (ess >= attempt.needed) & (weights.max(axis=1) <= attempt.heaviest)
+            passed = attempt.passes(weights)
             again = ~passed & (ess >= later[0].worthwhile if later else False)
             if again.any():
                 retries.append(

@@ -17,6 +17,7 @@ from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from misspec.inference.compiler.backends.masks import unmask
+from misspec.inference.compiler.backends.softplus import fast_softplus
 
 _MOST_UNROLLED = 12
 
@@ -194,7 +195,14 @@ def _switch_inside(fgraph: FunctionGraph, node: Any) -> list[Any] | None:
     )
 
 
+@node_rewriter([pt.softplus])
+def _vectorised_softplus(fgraph: FunctionGraph, node: Any) -> list[Any] | None:
+    (given,) = node.inputs
+    return [fast_softplus()(given)] if given.dtype == "float64" and given.ndim else None
+
+
 def tune_for_xla(fgraph: FunctionGraph) -> None:
     """Rewrites that come after PyTensor's own, which would undo them."""
     in2out(_unroll_dot).rewrite(fgraph)
     out2in(_switch_inside).rewrite(fgraph)
+    in2out(_vectorised_softplus, ignore_newtrees=True).rewrite(fgraph)

@@ -1,6 +1,6 @@
 """A grid over a hierarchy's scales, laid where their posterior is, with a normal at each node."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp
@@ -25,8 +25,15 @@ class Axes:
     high: np.ndarray
     width: np.ndarray
 
-    def __getitem__(self, chosen: np.ndarray | int | tuple) -> "Axes":
+    def __getitem__(self, chosen: np.ndarray | slice | int | None) -> "Axes":
         return Axes(self.low[chosen], self.middle[chosen], self.high[chosen], self.width[chosen])
+
+    def union(self) -> "Axes":
+        """One row that spans them all."""
+        middle, width = np.median(self.middle, axis=0), np.median(self.width, axis=0)
+        return Axes(self.low.min(axis=0), middle, self.high.max(axis=0), width + self.middle.std(axis=0))[
+            None
+        ]
 
     def _warped(self, values: np.ndarray) -> np.ndarray:
         return np.arcsinh((values - self.middle[..., None]) / self.width[..., None])
@@ -71,7 +78,7 @@ def _with_diagonal(matrices: np.ndarray, function: np.ufunc) -> np.ndarray:
 def _on_scale(normals: Normals, function: np.ufunc) -> Normals:
     """SDs are interpolated as logs, which keeps them positive."""
     root, spread = _with_diagonal(normals.root, function), _with_diagonal(normals.spread, function)
-    return Normals(normals.shared_mean, root, normals.effect_mean, normals.pull, spread, normals.skew)
+    return replace(normals, root=root, spread=spread)
 
 
 @dataclass
@@ -82,7 +89,7 @@ class Grid:
     normals: Normals
     log_mass: np.ndarray
 
-    def __getitem__(self, chosen: np.ndarray) -> "Grid":
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Grid":
         return Grid(self.axes[chosen], self.normals[chosen], self.log_mass[chosen])
 
     @property
@@ -104,6 +111,11 @@ class Grid:
         total = len(nodes) * nodes.shape[2] ** nodes.shape[1]
         moved = [along_axes(weights, a).reshape(total, *a.shape[2:]) for a in self.normals.arrays]
         return _on_scale(Normals(*moved), np.exp)
+
+    def over(self, axes: Axes) -> "Grid":
+        """The same normals on other axes, as a start."""
+        normals = _on_scale(self.normals_at(axes.nodes(self.count)), np.log)
+        return Grid(axes, normals.by_row(len(self.log_mass)), np.zeros_like(self.log_mass))
 
     def profiles(self) -> np.ndarray:
         """How far each scale's own log density is below its peak, as [row, scale, node]."""
@@ -132,9 +144,9 @@ def _end(nodes: np.ndarray, drops: np.ndarray, depth: float) -> np.ndarray:
     inner = np.minimum(last - (drops < depth)[..., ::-1].argmax(axis=2), last - 1)
     near, far = at(drops, inner), at(drops, inner + 1)
     gap = at(nodes, inner + 1) - at(nodes, inner)
-    # Between nodes, a normal's drop has a straight root. Beyond them, a tail may be only exponential.
-    within = (np.sqrt(depth) - np.sqrt(near)) / (np.sqrt(far) - np.sqrt(near))
-    beyond = (depth - far) / np.maximum(far - near, 1e-9) * np.abs(gap)
+    # Both err outwards: between nodes the drop may grow exponentially, and beyond them only in a line.
+    within = (np.log1p(depth) - np.log1p(near)) / (np.log1p(far) - np.log1p(near))
+    beyond = (depth + 1 - far) / np.maximum(far - near, 1e-9) * np.abs(gap)
     stride = np.minimum(np.abs(nodes[..., -1] - nodes[..., 0]), _LONGEST_STRIDE)
     outside = nodes[..., -1] + np.sign(gap) * np.minimum(beyond, stride)
     return np.where(far >= depth, at(nodes, inner) + np.maximum(within, 0.3) * gap, outside)
@@ -143,12 +155,12 @@ def _end(nodes: np.ndarray, drops: np.ndarray, depth: float) -> np.ndarray:
 def _next_axes(grid: Grid, drops: np.ndarray, depth: float) -> Axes:
     nodes = grid.axes.nodes(grid.count)
     low, high = _end(nodes[..., ::-1], drops[..., ::-1], depth), _end(nodes, drops, depth)
-    # A flattened density keeps a coarse grid from putting everything on one node.
-    weights = np.exp(-drops / 1.5) * np.gradient(nodes, axis=2)
-    weights /= weights.sum(axis=2, keepdims=True)
-    middle = np.vecdot(weights, nodes)
-    sd = np.sqrt(np.vecdot(weights, (nodes - middle[..., None]) ** 2))
-    return Axes(low, np.clip(middle, low, high), high, np.maximum(sd, (high - low) / 10))
+    # The nodes gather at the peak, and as closely as its steeper side needs.
+    weights = np.exp(-drops)
+    middle = np.clip(
+        np.vecdot(weights, nodes) / weights.sum(axis=2), 0.9 * low + 0.1 * high, 0.1 * low + 0.9 * high
+    )
+    return Axes(low, middle, high, np.minimum(middle - low, high - middle) / 2.5)
 
 
 def _is_well_laid(grid: Grid, drops: np.ndarray, settled: np.ndarray, depth: float) -> np.ndarray:
@@ -171,8 +183,9 @@ def _fitted(
     shape = scales.shape[:2]
     each = np.repeat(rows, shape[1]), scales.reshape(-1, scales.shape[2]), start.normals_at(nodes)
     normals, log_mass, settled = fit_normals(density, structure, *each, steps)
-    arrays = [array.reshape(*shape, *array.shape[1:]) for array in _on_scale(normals, np.log).arrays]
-    return Grid(axes, Normals(*arrays), log_mass.reshape(shape)), settled.reshape(shape)
+    return Grid(axes, _on_scale(normals, np.log).by_row(len(rows)), log_mass.reshape(shape)), settled.reshape(
+        shape
+    )
 
 
 def cold_start(density: Density, structure: Structure, rows: np.ndarray) -> Grid:
@@ -180,10 +193,9 @@ def cold_start(density: Density, structure: Structure, rows: np.ndarray) -> Grid
     start = density.start[rows]
     middle = start[:, structure.scales]
     nodes = 4 ** len(structure.scales)
-    normals = _on_scale(Normals.about(start, structure, 0.1), np.log)
-    arrays = [np.repeat(array[:, None], nodes, axis=1) for array in normals.arrays]
+    normals = _on_scale(Normals.about(np.repeat(start, nodes, axis=0), structure, 0.1), np.log)
     axes = Axes(middle - 3, middle, middle + 3, np.full(middle.shape, 3.0))
-    return Grid(axes, Normals(*arrays), np.zeros((len(rows), nodes)))
+    return Grid(axes, normals.by_row(len(rows)), np.zeros((len(rows), nodes)))
 
 
 @np.errstate(all="ignore")

@@ -5,6 +5,7 @@ curvature, and a Newton step needs a few gradients however many groups there are
 """
 
 from dataclasses import dataclass, fields
+from functools import reduce
 
 import numpy as np
 
@@ -31,6 +32,9 @@ class Normals:
     spread: np.ndarray
     skew: np.ndarray
     """The a for which z + a (z² - 1) has each effect's skewness."""
+    shared_skew: np.ndarray
+    fan: np.ndarray
+    """How the log of a typical effect's spread moves with each shared coordinate, as with a residual SD."""
 
     @classmethod
     def about(cls, points: np.ndarray, structure: Structure, sd: float) -> "Normals":
@@ -42,18 +46,24 @@ class Normals:
             np.zeros((count, groups, width, shared)),
             np.tile(sd * np.eye(width), (count, groups, 1, 1)),
             np.zeros((count, groups, width)),
+            np.zeros((count, shared)),
+            np.zeros((count, shared)),
         )
 
     @property
     def arrays(self) -> list[np.ndarray]:
         return [getattr(self, field.name) for field in fields(self)]
 
-    def __getitem__(self, chosen: np.ndarray) -> "Normals":
+    def __getitem__(self, chosen: np.ndarray | slice | int) -> "Normals":
         return Normals(*(array[chosen] for array in self.arrays))
 
     def __setitem__(self, chosen: np.ndarray, other: "Normals") -> None:
         for mine, theirs in zip(self.arrays, other.arrays, strict=True):
             mine[chosen] = theirs
+
+    def by_row(self, rows: int) -> "Normals":
+        """With the first axis cut into one for rows and one for each row's normals."""
+        return Normals(*(array.reshape(rows, len(array) // rows, *array.shape[1:]) for array in self.arrays))
 
     @property
     def log_volume(self) -> np.ndarray:
@@ -64,17 +74,17 @@ def _total(values: np.ndarray) -> np.ndarray:
     return values.sum(axis=tuple(range(1, values.ndim)))
 
 
-def _diagonal(matrices: np.ndarray) -> np.ndarray:
+def diagonal(matrices: np.ndarray) -> np.ndarray:
     return np.diagonal(matrices, axis1=-2, axis2=-1)
 
 
 def _log_diagonal(matrices: np.ndarray) -> np.ndarray:
-    return _total(np.log(_diagonal(matrices)))
+    return _total(np.log(diagonal(matrices)))
 
 
 def _times(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """A product of stacks of tiny matrices, at which matmul is slow."""
-    return sum(left[..., :, i, None] * right[..., None, i, :] for i in range(left.shape[-1]))
+    return reduce(np.add, (left[..., :, i, None] * right[..., None, i, :] for i in range(left.shape[-1])))
 
 
 def _inverse_root(curvature: np.ndarray) -> np.ndarray:
@@ -103,7 +113,7 @@ class _Step:
 def _stencil(structure: Structure, scales: np.ndarray, normals: Normals) -> np.ndarray:
     """The mean, and a move each way along every shared column and every effect of all groups at once."""
     shared, width = len(structure.shared), structure.blocks.shape[1]
-    centre = np.empty((len(scales), len(structure.scales) + len(structure.inner)))
+    centre = np.empty((len(scales), structure.dimension))
     centre[:, structure.scales] = scales
     centre[:, structure.shared] = normals.shared_mean
     centre[:, structure.blocks] = normals.effect_mean
@@ -117,7 +127,7 @@ def _stencil(structure: Structure, scales: np.ndarray, normals: Normals) -> np.n
 def _newton(
     density: Density, structure: Structure, rows: np.ndarray, scales: np.ndarray, normals: Normals
 ) -> _Step:
-    """One step on the expected log density. The mode would be a biased centre, the more so with more groups."""
+    """One step on the expected log density. With many groups, the mode would be a badly biased centre."""
     points = _stencil(structure, scales, normals)
     count, stencil, dimension = points.shape
     shared, (groups, width) = len(structure.shared), structure.blocks.shape
@@ -142,10 +152,15 @@ def _newton(
     within = (within + within.mT) / 2
     own_root = _inverse_root(within)
     scaled_crossed = _times(own_root.mT, crossed).reshape(flat_pull.shape)
-    shared_root = _inverse_root(among_shared - scaled_crossed.mT @ scaled_crossed)
+    # Where the effects' spread moves with a shared coordinate, the latter is freer than its curvature says.
+    fan = shared_bends[:, shared:].sum(axis=1) / max(groups * width, 1)
+    fan *= np.abs(np.log(diagonal(own_root))).max(axis=(1, 2), initial=0)[:, None] < np.log(2)
+    fan /= np.maximum(1, np.sqrt(4 * groups * width * np.vecdot(fan, fan)))[:, None]
+    freedom = 2 * groups * width * fan[:, :, None] * fan[:, None]
+    shared_root = _inverse_root(among_shared - scaled_crossed.mT @ scaled_crossed - freedom)
 
     # While the normal is still far too wide or narrow, its stencil says nothing of the skew.
-    changes = np.hstack([_diagonal(shared_root), _diagonal(own_root).reshape(count, -1)])
+    changes = np.hstack([diagonal(shared_root), diagonal(own_root).reshape(count, -1)])
     change = np.abs(np.log(changes)).max(axis=1, initial=0)
     is_near = change < np.log(3)
     shared_slope = on_shared[:, 0] + is_near[:, None] * shared_bends.sum(axis=1)
@@ -160,15 +175,18 @@ def _newton(
     pull = (pull.reshape(flat_pull.shape) @ shared_root).reshape(pull.shape)
     effect_mean = normals.effect_mean + _times(spread, effect_step)[..., 0]
     effect_mean += np.matvec(pull.reshape(flat_pull.shape), shared_step).reshape(effect_mean.shape)
-    thirds = 2 * _diagonal(np.moveaxis(effect_bends[:, shared:], 1, 3)) * _diagonal(own_root) ** 3
+    thirds = 2 * diagonal(np.moveaxis(effect_bends[:, shared:], 1, 3)) * diagonal(own_root) ** 3
     skew = np.clip(is_near[:, None, None] * thirds / 6, -_LARGEST_SKEW, _LARGEST_SKEW)
+    shared_thirds = 2 * diagonal(shared_bends[:, :shared]) * diagonal(shared_root) ** 3
+    shared_skew = np.clip(is_near[:, None] * shared_thirds / 6, -_LARGEST_SKEW, _LARGEST_SKEW)
+    shared_mean = normals.shared_mean + np.matvec(root, shared_step)
     better = Normals(
-        normals.shared_mean + np.matvec(root, shared_step), root, effect_mean, pull, spread, skew
+        shared_mean, root, effect_mean, pull, spread, skew, shared_skew, np.vecmat(fan, shared_root)
     )
 
     length = np.vecdot(shared_step, shared_step) + _total(effect_step**2)
     expected = logp[:, 0] + differences(logp)[1].sum(axis=1)
-    traces = _total(_diagonal(among_shared)) + _total(_diagonal(within))
+    traces = _total(diagonal(among_shared)) + _total(diagonal(within))
     log_mass = expected + (traces + length) / 2 + better.log_volume + 3 * _total(skew**2)
     is_small = (length < _SETTLED * np.sqrt(dimension)) & (change < np.log(1.4))
     return _Step(logp[:, 0], better, log_mass, is_small & np.isfinite(log_mass))
@@ -183,6 +201,8 @@ def _part_way(start: Normals, end: Normals, share: float) -> Normals:
         end.pull / 2,
         end.spread / 2,
         start.skew,
+        start.shared_skew,
+        start.fan,
     )
 
 
@@ -190,13 +210,13 @@ def _part_way(start: Normals, end: Normals, share: float) -> Normals:
 def fit_normals(
     density: Density, structure: Structure, rows: np.ndarray, scales: np.ndarray, start: Normals, steps: int
 ) -> tuple[Normals, np.ndarray, np.ndarray]:
-    """For each of scales[normal, scale]: the normal, the log of the mass at those scales, and if it settled."""
+    """For each of scales[normal, scale]: the normal, the log of the mass there, and if it settled."""
     live = np.arange(len(rows))
     trial, accepted = start[live], start[live]
     logp, log_mass = np.full((2, len(rows)), -np.inf)
     settled = np.zeros(len(rows), bool)
     # The mean of a skewed posterior lies below its mode, so a good step may lose a little height.
-    slack = 2 + 0.1 * len(structure.inner)
+    slack = 2 + 0.1 * structure.dimension
     for _ in range(steps):
         present = trial[live]
         step = _newton(density, structure, rows[live], scales[live], present)

@@ -5,19 +5,27 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import gammaincinv, ndtri
+from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
 from scipy.stats import qmc
 
 from misspec.inference.samplers.importance import Round, log_t
-from misspec.inference.samplers.nested.grid import Grid, along_axes, cubic_weights
+from misspec.inference.samplers.nested.grid import Grid, all_nodes, along_axes, cubic_weights
+from misspec.inference.samplers.nested.normals import diagonal
 from misspec.inference.samplers.nested.structure import Structure
 
-_CELLS = {1: 192, 2: 48, 3: 24}  # along each axis, by the number of scales
+_CELLS = {1: 128, 2: 48, 3: 24}  # along each axis, by the number of scales
 _FLATTENING = 0.9  # the power of the scales' density that is proposed, which fattens its tails
 _FLOOR = 25.0  # below the peak of the log density, where deeper values would only make the cubic ring
 _SKEW_REACH = 2.5  # in SDs, beyond which the skewing map is straight
+EVEN_COLUMNS = 32
+"""How many of a Sobol sequence are even in pairs. The others are only as good as a Latin hypercube."""
 _TABLE_CELLS = 2**22
 _TABLE_STEPS = 1024
+_LARGEST_SKEW = 0.17  # which keeps the skewing map increasing
+_NEGLIGIBLE = 1e-3  # summed squared skew
+
+type _Cells = tuple[np.ndarray, np.ndarray]
+"""One row's edges[scale, edge], and the mass to propose in each cell of the grid that they make."""
 
 
 @dataclass
@@ -29,28 +37,43 @@ class _Standard:
     log_density: np.ndarray
 
     @classmethod
-    def of(cls, uniform: np.ndarray, structure: Structure, freedom: int) -> "_Standard":
-        """From uniforms with a column for each coordinate and two more. The first columns matter most."""
-        scales, shared, effects = len(structure.scales), len(structure.shared), structure.blocks.size
-        points = np.zeros((len(uniform), scales + shared + effects))
-        log_density = np.zeros(len(uniform))
-        columns = np.split(uniform[:, scales:], [shared + 1], axis=1)
-        # Heavy tails for many effects at once would leave few points where the mass is.
-        freedoms = freedom + shared, freedom * (1 + effects // 2)
-        for where, own, nu in zip(
-            (structure.shared, structure.blocks.ravel()), columns, freedoms, strict=True
-        ):
-            drawn = ndtri(own[:, 1:]) * np.sqrt(nu / (2 * gammaincinv(nu / 2, own[:, :1])))
-            points[:, where] = drawn
-            log_density += log_t(np.vecdot(drawn, drawn), len(where), nu)
+    def of(cls, structure: Structure, freedom: int, uniform: np.ndarray, effects: np.ndarray) -> "_Standard":
+        """From uniforms for the scales, the shared coordinates and their radius, and from the effects' t."""
+        scales, shared = len(structure.scales), len(structure.shared)
+        radius = np.sqrt(freedom / (2 * gammaincinv(freedom / 2, uniform[:, -1:])))
+        drawn = ndtri(uniform[:, scales:-1]) * radius
+        own = _effect_freedom(structure, freedom)
+        points = np.zeros((len(uniform), structure.dimension))
+        points[:, structure.shared] = drawn
+        points[:, structure.blocks.ravel()] = effects * np.sqrt((own - 2) / own)
+        log_density = log_t(np.vecdot(drawn, drawn), shared, freedom) + log_t(effects**2, 1, own).sum(axis=1)
         return cls(uniform[:, :scales], points, log_density)
+
+    def shifted(self, rng: np.random.Generator) -> "_Standard":
+        """A copy with its own shift of the uniforms, and its own sign for each coordinate."""
+        uniform = (self.uniform + rng.random(self.uniform.shape[1])) % 1
+        signs = np.where(rng.random(self.points.shape[1]) < 0.5, -1.0, 1.0)
+        return _Standard(uniform, self.points * signs, self.log_density)
+
+
+def _effect_freedom(structure: Structure, freedom: int) -> float:
+    """Heavy tails for many effects at once would leave few points where the mass is."""
+    return max(4.0, freedom**2 / 25 * np.sqrt(structure.blocks.size))
 
 
 @lru_cache(maxsize=32)
-def _sobol(structure: Structure, count: int, freedom: int, scramble: int) -> _Standard:
+def _quasi_random(structure: Structure, count: int, freedom: int, scramble: int) -> _Standard:
     """Making these costs more than a fit, so a replicate takes one scramble and gives it its own signs."""
-    columns = len(structure.scales) + len(structure.inner) + 2
-    return _Standard.of(qmc.Sobol(columns, rng=scramble).random(count) + 2.0**-31, structure, freedom)
+    rng = np.random.default_rng(scramble)
+    leading = len(structure.scales) + len(structure.shared) + 1
+    uniform = qmc.Sobol(leading + structure.blocks.size, rng=rng).random(count) + 2.0**-31
+    # Far columns of a Sobol sequence all but repeat earlier ones, which would tie an effect to its mean.
+    uniform[:, EVEN_COLUMNS:] = rng.permuted(uniform[:, EVEN_COLUMNS:], axis=0)
+    # A table of quantiles spares millions of slow inversions.
+    scores = np.linspace(-6.5, 6.5, 2001)
+    quantiles = stdtrit(_effect_freedom(structure, freedom), ndtr(scores))
+    effects = np.interp(ndtri(uniform[:, leading:]), scores, quantiles)
+    return _Standard.of(structure, freedom, uniform[:, :leading], effects)
 
 
 @lru_cache(maxsize=8)
@@ -60,7 +83,7 @@ def _even_weights(count: int) -> np.ndarray:
 
 
 def _draw_scales(edges: np.ndarray, masses: np.ndarray, uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Scales from a density that is flat in each cell, one axis given those before it, and their log density."""
+    """Scales from a density that is flat in each cell, axis by axis, and their log density."""
     scales, cells = len(edges), edges.shape[1] - 1
     values = np.empty((scales, len(uniform)))
     cell, log_density = np.zeros(len(uniform), int), np.zeros(len(uniform))
@@ -84,7 +107,7 @@ def _skewed(standard: np.ndarray, skew: np.ndarray) -> np.ndarray:
     slope *= 2
     slope += 1
     # Each slope is near 1, so a few logs of products do for very many logs.
-    return sum(np.log(slope[:, i : i + 256].prod(axis=1)) for i in range(0, slope.shape[1], 256))
+    return np.log(np.multiply.reduceat(slope, np.arange(0, slope.shape[1], 256), axis=1)).sum(axis=1)
 
 
 @dataclass
@@ -102,72 +125,71 @@ class GridProposal:
     def refitted(self, points: np.ndarray, weights: np.ndarray, last: Round, coming: Round) -> "GridProposal":
         return self
 
-    def _cells(self) -> tuple[np.ndarray, np.ndarray]:
-        """edges[row, scale, edge], and the mass to propose in each cell of the grid that they make."""
+    def _cells(self) -> list[_Cells]:
         grid, scales = self.grid, len(self.structure.scales)
         edges = grid.axes.nodes(_CELLS[scales] + 1)
         weights = cubic_weights((edges[..., 1:] + edges[..., :-1]) / 2, grid.axes.nodes(grid.count))
         heights = np.maximum(grid.log_mass - grid.log_mass.max(axis=1, keepdims=True), -_FLOOR)
         masses = np.exp(_FLATTENING * np.clip(along_axes(weights, heights)[..., 0], -_FLOOR / 2, 1))
-        widths = np.diff(edges)[..., None] * np.eye(_CELLS[scales])
-        return edges, along_axes(widths, masses)[..., 0]
+        volumes = all_nodes(np.diff(edges)).prod(axis=2)
+        return list(zip(edges, masses * volumes, strict=True))
 
-    def _place(
-        self,
-        row: int,
-        edges: np.ndarray,
-        masses: np.ndarray,
-        standard: _Standard,
-        signs: np.ndarray,
-        points: np.ndarray,
-    ) -> np.ndarray:
-        """Fill `points` for one row, and give the proposal's log density at them."""
-        structure, normals = self.structure, self.grid.normals[row]
-        scales, log_density = _draw_scales(edges, masses, standard.uniform)
+    def _node_weights(self, row: int, scales: np.ndarray) -> np.ndarray:
+        """weights[point, node] that interpolate the grid at scales[scale, point]."""
         steps = np.rint(self.grid.axes[row].places(scales) * _TABLE_STEPS).astype(int)
         weights, *others = _even_weights(self.grid.count)[steps]
         for other in others:
             weights = (weights[:, :, None] * other[:, None]).reshape(len(weights), -1)
+        return weights
 
-        nodes, dimension = weights.shape[1], points.shape[1]
-        shared, blocks = structure.shared, structure.blocks
-        linear = np.zeros((1 + len(shared), nodes, dimension))
-        linear[0][:, shared] = normals.shared_mean
-        linear[0][:, blocks] = normals.effect_mean
-        linear[1:, :, shared] = np.moveaxis(np.tril(normals.root, -1), 2, 0)
-        linear[1:, :, blocks] = np.moveaxis(normals.pull, 3, 0)
-        log_sd, skew = np.zeros((2, nodes, dimension))
-        log_sd[:, shared] = np.diagonal(normals.root, axis1=1, axis2=2)
-        log_sd[:, blocks] = np.diagonal(normals.spread, axis1=2, axis2=3)
-        skew[:, blocks] = normals.skew
+    def _by_coordinate(self, shared: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """Values for each node's shared coordinates and effects, as [node, coordinate of the point, ...]."""
+        joined = np.zeros((len(shared), self.structure.dimension, *shared.shape[2:]))
+        joined[:, self.structure.shared] = shared
+        joined[:, self.structure.blocks] = effects
+        return joined
 
-        z = standard.points * signs
+    def _place(self, row: int, cells: _Cells, standard: _Standard, points: np.ndarray) -> np.ndarray:
+        """Fill `points` for one row, and give the proposal's log density at them. `standard` is used up."""
+        shared, blocks, normals = self.structure.shared, self.structure.blocks, self.grid.normals[row]
+        scales, log_density = _draw_scales(*cells, standard.uniform)
+        weights, z = self._node_weights(row, scales), standard.points
+
+        skew = self._by_coordinate(normals.shared_skew, normals.skew)
+        if np.sum(skew**2, axis=1).max() > _NEGLIGIBLE:
+            log_density -= _skewed(z, np.clip(weights @ skew, -_LARGEST_SKEW, _LARGEST_SKEW))
+
+        # The mean and the pull of the shared coordinates, in one product.
+        mean = self._by_coordinate(normals.shared_mean, normals.effect_mean)
+        pull = self._by_coordinate(np.tril(normals.root, -1), normals.pull)
+        linear = np.concatenate([mean[None], np.moveaxis(pull, 2, 0)]).reshape(-1, points.shape[1])
         features = np.column_stack([np.ones(len(z)), z[:, shared]])[:, :, None] * weights[:, None]
-        np.matmul(features.reshape(len(z), -1), linear.reshape(-1, dimension), out=points)
-        if np.sum(normals.skew**2, axis=(1, 2)).max() > 1e-3:
-            log_density -= _skewed(z, np.clip(weights @ skew, -0.17, 0.17))
+        np.matmul(features.reshape(len(z), -1), linear, out=points)
+
+        widening = np.clip(np.vecdot(weights @ normals.fan, z[:, shared]), -1, 1)
         for later, earlier in zip(*np.tril_indices(blocks.shape[1], -1), strict=True):
-            points[:, blocks[:, later]] += (weights @ normals.spread[:, :, later, earlier]) * z[
-                :, blocks[:, earlier]
-            ]
-        z *= np.exp(weights @ log_sd)
+            within = (weights @ normals.spread[:, :, later, earlier]) * np.exp(widening)[:, None]
+            points[:, blocks[:, later]] += within * z[:, blocks[:, earlier]]
+
+        log_sds = self._by_coordinate(diagonal(normals.root), diagonal(normals.spread))
+        is_effect = self._by_coordinate(np.zeros((1, len(shared))), np.ones(blocks.shape))
+        widths, log_sds = np.column_stack([weights, widening]), np.vstack([log_sds, is_effect])
+        # NumPy vectorises exp only in single precision, which is ample for a width.
+        z *= np.exp((widths @ log_sds).astype(np.float32))
         points += z
-        points[:, structure.scales] = scales.T
-        return standard.log_density + log_density - weights @ log_sd.sum(axis=1)
+        points[:, self.structure.scales] = scales.T
+        return standard.log_density + log_density - widths @ log_sds.sum(axis=1)
 
     def points(self, seeds: np.ndarray, attempt: Round) -> tuple[np.ndarray, np.ndarray]:
         """Points for each row, and the proposal's log density at them, up to a constant."""
-        dimension = len(self.structure.scales) + len(self.structure.inner)
+        dimension = self.structure.dimension
         scrambles = int(np.clip(_TABLE_CELLS // (attempt.points * dimension), 1, 8))
         points = np.empty((len(seeds), attempt.points, dimension))
         log_density = np.empty(points.shape[:2])
-        for row, (seed, edges, masses) in enumerate(zip(seeds.tolist(), *self._cells(), strict=True)):
-            rng = np.random.default_rng(seed)
-            standard = _sobol(self.structure, attempt.points, attempt.freedom, seed % scrambles)
-            shifted = (standard.uniform + rng.random(standard.uniform.shape[1])) % 1
-            own = _Standard(shifted, standard.points, standard.log_density)
+        for row, (seed, cells) in enumerate(zip(seeds.tolist(), self._cells(), strict=True)):
+            standard = _quasi_random(self.structure, attempt.points, attempt.freedom, seed % scrambles)
             log_density[row] = self._place(
-                row, edges, masses, own, rng.choice([-1.0, 1.0], dimension), points[row]
+                row, cells, standard.shifted(np.random.default_rng(seed)), points[row]
             )
         return points, log_density
 
@@ -175,8 +197,8 @@ class GridProposal:
         self, rng: np.random.Generator, count: int, freedom: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Independent points for the only row, with their log density."""
-        dimension = len(self.structure.scales) + len(self.structure.inner)
-        standard = _Standard.of(rng.random((count, dimension + 2)), self.structure, freedom)
-        (edges,), (masses,) = self._cells()
+        dimension, size = self.structure.dimension, self.structure.blocks.size
+        effects = rng.standard_t(_effect_freedom(self.structure, freedom), (count, size))
+        standard = _Standard.of(self.structure, freedom, rng.random((count, dimension - size + 1)), effects)
         points = np.empty((count, dimension))
-        return points, self._place(0, edges, masses, standard, np.ones(dimension), points)
+        return points, self._place(0, self._cells()[0], standard, points)

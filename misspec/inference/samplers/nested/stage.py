@@ -13,21 +13,23 @@ from misspec.inference.samplers.importance import Round, weigh
 from misspec.inference.samplers.modes import starts_for
 from misspec.inference.samplers.nested.grid import Grid, cold_start, lay_grid
 from misspec.inference.samplers.nested.normals import Normals, fit_normals
-from misspec.inference.samplers.nested.proposal import GridProposal
-from misspec.inference.samplers.nested.structure import Structure, structures
+from misspec.inference.samplers.nested.proposal import EVEN_COLUMNS, GridProposal
+from misspec.inference.samplers.nested.structure import MOST_SCALES, Structure, structures
 
 _ROUNDS = (
+    Round(1024, 12, 900, heaviest=0.004),
     Round(2048, 12, 1536),
     Round(4096, 12, 2000, worthwhile=600),
     Round(8192, 6, 3000, worthwhile=300),
     Round(16384, 6, 4000, worthwhile=300),
     Round(32768, 6, 4000, worthwhile=300),
-    Round(131072, 6, 8000, worthwhile=1000),
+    Round(131072, 6, 8000, worthwhile=2000),
 )
 _CHUNK_CELLS = 2**20
 _MOST_CELLS = 2**25  # of one data set's points
 _JUDGED = 6  # pilot data sets
-_LEAST_SHARE = 0.08  # of the points that must count, in a typical data set
+_AMPLE_SHARE = 0.8
+_MOST_POINTS = {1: 131072, 2: 32768, 3: 16384}  # by the number of scales
 
 
 @dataclass
@@ -40,24 +42,26 @@ class Plan:
     """The typical ESS as a share of the points."""
     trouble: str = ""
 
-    def rounds(self, dimension: int, effort: int) -> list[Round]:
-        """Those that are likely to pass, and that fit in memory."""
-        likely = [own for own in _ROUNDS if own.needed <= 1.1 * self.share * own.points] or [_ROUNDS[-1]]
-        most = max(_MOST_CELLS // dimension, likely[0].points)
+    def rounds(self, effort: int) -> list[Round]:
+        """Those that are likely to pass, cost less than NUTS would, and fit in memory."""
+        scales = len(self.structure.scales)
+        dimension = self.structure.dimension
+        least = 0 if dimension < EVEN_COLUMNS else 2048
+        most = min(_MOST_POINTS[scales], _MOST_CELLS // dimension)
+        likely = [own for own in _ROUNDS if own.needed <= 1.02 * self.share * own.points]
+        chosen = [own for own in likely if least <= own.points <= most]
         return [
-            own.times(min(effort, 2 ** int(np.log2(most / own.points))))
-            for own in likely
-            if own.points <= most
+            own.times(min(effort, 2 ** int(np.log2(_MOST_CELLS / dimension / own.points)))) for own in chosen
         ]
 
 
 def _typical(grid: Grid) -> Grid:
     """One row's grid with every group made like the average, as a start for other data sets."""
-    mean, root, *effects = grid.normals.arrays
-    averaged = [
-        np.broadcast_to(own.mean(axis=2, keepdims=True), own.shape) if own.size else own for own in effects
-    ]
-    return replace(grid, normals=Normals(mean, root, *averaged))
+    own = {name: getattr(grid.normals, name) for name in ("effect_mean", "pull", "spread", "skew")}
+    means = {
+        name: np.broadcast_to(a.mean(axis=2, keepdims=True), a.shape) for name, a in own.items() if a.size
+    }
+    return replace(grid, normals=replace(grid.normals, **means))
 
 
 def _has_other_modes(
@@ -92,29 +96,60 @@ def _trial(density: Density, structure: Structure, pilot: Pilot) -> Plan:
     rows, grid = lay_grid(density, structure, judged, start[np.zeros_like(judged)], 1)
     if grid is None:
         return Plan(structure, start, trouble="its scales could not be located")
-    points, log_density = GridProposal(structure, grid).points(rows, _ROUNDS[0])
-    shares = np.zeros(len(judged))
-    shares[rows] = effective_size(normalised(density.logp(points, rows) - log_density)) / points.shape[1]
-    plan = Plan(structure, start, float(np.quantile(np.nan_to_num(shares), 0.6)))
-    if plan.share < _LEAST_SHARE:
-        plan.trouble = "its effects are too far from normal"
+    proposal = GridProposal(structure, grid)
+
+    def weights(places: np.ndarray, attempt: Round) -> np.ndarray:
+        points, log_density = proposal[places].points(rows[places], attempt)
+        return normalised(density.logp(points, rows[places]) - log_density)
+
+    left = np.arange(len(rows))
+    shares = np.nan_to_num(effective_size(weights(left, _ROUNDS[1])) / _ROUNDS[1].points)
+    plan = Plan(structure, start.over(grid.axes.union()), float(np.quantile(shares, 0.6)))
+    for attempt in plan.rounds(1):
+        if len(rows) - len(left) < len(judged) / 2:
+            left = np.array(
+                [place for place in left if not attempt.passes(weights(place[None], attempt))], int
+            )
+    if len(rows) - len(left) < len(judged) / 2:
+        plan.trouble = "its importance weights are uneven"
     elif _has_other_modes(density, structure, rows, grid, pilot):
         plan.trouble = "it has several modes"
     return plan
 
 
+def _best(plans: list[Plan]) -> Plan:
+    return max(plans, key=lambda plan: (not plan.trouble, plan.share))
+
+
+def _with_one_more_scale(plan: Plan) -> Structure | None:
+    """With few observations, a residual SD sets the effects' spread as much as their own scale does."""
+    structure = plan.structure
+    is_ample = plan.share > _AMPLE_SHARE and not plan.trouble
+    if plan.start is None or is_ample or len(structure.scales) == MOST_SCALES:
+        return None
+    fans = np.abs(plan.start.normals.fan[0]).mean(axis=0)
+    if not fans.max(initial=0) > 0.01:
+        return None
+    chosen = structure.shared[fans.argmax()]
+    return Structure(
+        np.append(structure.scales, chosen), np.setdiff1d(structure.shared, chosen), structure.blocks
+    )
+
+
 def plan_for(density: Density, pilot: Pilot) -> Plan | None:
-    """None if the model is no hierarchy. A model of a size that the pilot lacks is its own pilot."""
+    """None if the model is no hierarchy, or has a size that the pilot lacks."""
     shapes = density.graph.shapes
 
-    def choose(example: Density) -> Plan | None:
+    def choose(pilot: Pilot) -> Plan | None:
+        example = next((own for own in pilot.densities if own.graph.shapes == shapes), None)
+        if example is None:
+            return None
         plans = [_trial(example, structure, pilot) for structure in structures(example)]
-        return max(plans, key=lambda plan: (not plan.trouble, plan.share), default=None)
+        if plans and (wider := _with_one_more_scale(_best(plans))):
+            plans.append(_trial(example, wider, pilot))
+        return _best(plans) if plans else None
 
-    for example in pilot.densities:
-        if example.graph.shapes == shapes:
-            return pilot.decide(("hierarchy", *shapes), lambda _: choose(example))
-    return None
+    return pilot.decide(("hierarchy", *shapes), choose)
 
 
 def weigh_hierarchy(problem: Problem, plan: Plan) -> Iterator[Draws]:
@@ -123,7 +158,7 @@ def weigh_hierarchy(problem: Problem, plan: Plan) -> Iterator[Draws]:
     assert plan.start is not None
     stencil = 2 * (len(structure.shared) + structure.blocks.shape[1]) + 1
     step = max(1, _CHUNK_CELLS // (plan.start.log_mass.size * stencil * density.dimension))
-    attempts = plan.rounds(density.dimension, problem.effort)
+    attempts = plan.rounds(problem.effort)
     for first in range(0, len(problem), step):
         chunk = problem.rows[first : first + step]
         rows, grid = lay_grid(density, structure, chunk, plan.start[np.zeros_like(chunk)], problem.effort)

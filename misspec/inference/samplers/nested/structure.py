@@ -36,9 +36,8 @@ class Structure:
     blocks: np.ndarray
 
     @property
-    def inner(self) -> np.ndarray:
-        """All but the scales, with the shared ones first."""
-        return np.concatenate([self.shared, self.blocks.ravel()])
+    def dimension(self) -> int:
+        return len(self.scales) + len(self.shared) + self.blocks.size
 
 
 def _parents(model: pm.Model, expressions: Sequence[Tensor]) -> set[Tensor]:
