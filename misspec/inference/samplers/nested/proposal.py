@@ -110,6 +110,15 @@ def _skewed(standard: np.ndarray, skew: np.ndarray) -> np.ndarray:
     return np.log(np.multiply.reduceat(slope, np.arange(0, slope.shape[1], 256), axis=1)).sum(axis=1)
 
 
+def _combined(weights: np.ndarray, factors: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """values[node, term, coordinate] summed under weights[point, node] and factors[point, term]."""
+    nodes, terms, dimension = values.shape
+    # Either order is the same arithmetic, so take the one with the smaller table on the way.
+    if nodes > dimension:
+        return np.vecmat(factors, (weights @ values.reshape(nodes, -1)).reshape(-1, terms, dimension))
+    return (weights[:, :, None] * factors[:, None]).reshape(len(weights), -1) @ values.reshape(-1, dimension)
+
+
 @dataclass
 class GridProposal:
     structure: Structure
@@ -159,12 +168,10 @@ class GridProposal:
         if np.sum(skew**2, axis=1).max() > _NEGLIGIBLE:
             log_density -= _skewed(z, np.clip(weights @ skew, -_LARGEST_SKEW, _LARGEST_SKEW))
 
-        # The mean and the pull of the shared coordinates, in one product.
         mean = self._by_coordinate(normals.shared_mean, normals.effect_mean)
         pull = self._by_coordinate(np.tril(normals.root, -1), normals.pull)
-        linear = np.concatenate([mean[None], np.moveaxis(pull, 2, 0)]).reshape(-1, points.shape[1])
-        features = np.column_stack([np.ones(len(z)), z[:, shared]])[:, :, None] * weights[:, None]
-        np.matmul(features.reshape(len(z), -1), linear, out=points)
+        linear = np.concatenate([mean[:, None], pull.mT], axis=1)
+        points[:] = _combined(weights, np.column_stack([np.ones(len(z)), z[:, shared]]), linear)
 
         widening = np.clip(np.vecdot(weights @ normals.fan, z[:, shared]), -1, 1)
         for later, earlier in zip(*np.tril_indices(blocks.shape[1], -1), strict=True):

@@ -20,8 +20,8 @@ _ROUNDS = (
     Round(1024, 12, 900, heaviest=0.004),
     Round(2048, 12, 1536),
     Round(4096, 12, 2000, worthwhile=600),
-    Round(8192, 6, 3000, worthwhile=300),
-    Round(16384, 6, 4000, worthwhile=300),
+    Round(8192, 10, 3000, worthwhile=300),
+    Round(16384, 8, 4000, worthwhile=300),
     Round(32768, 6, 4000, worthwhile=300),
     Round(131072, 6, 8000, worthwhile=2000),
 )
