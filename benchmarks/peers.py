@@ -75,10 +75,11 @@ def nutpie_loop(factory, datasets, summaries=True):
 
     model, _ = _with_shared_data(factory, datasets[0])
     compiled = nutpie.compile_pymc_model(model)
+    used = {variable.name for variable in compiled.shared_var_keys}
 
     def fit(data):
         trace = nutpie.sample(
-            compiled.with_data(**data),
+            compiled.with_data(**{name: data[name] for name in data if name in used}),
             chains=CHAINS,
             tune=TUNE,
             draws=DRAWS,

@@ -124,11 +124,18 @@ def test_a_mean_that_rests_on_a_few_points_is_not_sound(size):
     assert set(estimates.query("estimand == 'skewed'")["status"]) == {"ok"}
 
 
+def jeffreys_scale():
+    tau = pm.Uniform("tau", 0, 100)
+    pm.Potential("jeffreys", -pm.math.log(tau))
+    return tau
+
+
 @pytest.mark.parametrize(
     ("scale", "is_centred", "status"),
     [
         (lambda: pm.math.exp(pm.Flat("log_tau")), True, "unreliable"),
         (lambda: pm.math.exp(-pm.Flat("log_precision") / 2), False, "unreliable"),
+        (jeffreys_scale, False, "unreliable"),
         (lambda: pm.HalfFlat("tau"), True, "ok"),
     ],
 )

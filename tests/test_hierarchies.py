@@ -101,6 +101,20 @@ def test_the_fallback_does_not_run_into_the_funnel():
     assert not errors(result, schools.exact)["wrong"].any()
 
 
+def test_a_mode_at_a_far_larger_scale_is_noticed_after_the_pilot():
+    """Data far from the prior mean have two accounts: a surprising mean, or a huge spread."""
+    se = np.full(10, 0.1)
+
+    def generate(rng):
+        return {"y": rng.normal(rng.choice([0, 17], p=[0.8, 0.2]), 0.12, 10), "se": se}, {"mu": 0, "tau": 0}
+
+    result = run(generate, hierarchies.meta_analysis(10, True, prior="half-Cauchy").factory, 30)
+    is_far = np.array([result.data(replicate)["y"].mean() > 9 for replicate in range(30)])
+    assert is_far[16:].any()
+    assert set(result.fits["status"][~is_far]) == {"ok"}
+    assert not errors(result, lambda y, se: exact_meta(y, se, "half-Cauchy"))["wrong"].any()
+
+
 def test_a_hierarchy_with_two_modes_is_not_taken_for_one():
     def generate(rng):
         return {"y": rng.normal(4, 0.4, 8)}, {"root": 2}

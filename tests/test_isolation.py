@@ -24,10 +24,10 @@ def test_nested_data_and_scenario_values_do_not_leak():
         doses.append(9)
         y = rng.normal(size=5)
         data = {"parts": [y], "nested": {"inner": {"y": y}}, "thing": SimpleNamespace(y=y)}
-        return data, {"total": 3 * y.sum() + 3}
+        return data | {"table": pd.DataFrame({"y": [y]})}, {"total": 4 * y.sum() + 3}
 
-    def total(parts, nested, thing, doses):
-        arrays = parts[0], nested["inner"]["y"], thing.y
+    def total(parts, nested, thing, table, doses):
+        arrays = parts[0], nested["inner"]["y"], thing.y, table["y"][0]
         answer = sum(map(np.sum, arrays)) + sum(doses)
         for values in (*arrays, doses):
             values[0] = 100

@@ -97,6 +97,41 @@ def test_terms_that_share_a_column_are_one_subject_and_unclear_ones_are_asked_ab
     assert np.log(fit.posterior["rate"]).std().item() == pytest.approx(white, rel=0.07)
 
 
+def test_columns_of_one_table_are_asked_about_where_it_matters():
+    def factory(table):
+        return two_arms(table["control"], table["treated"])
+
+    data = {"table": pd.DataFrame(ARMS)}
+    with pytest.raises(InputError, match="describe the same subjects"):
+        misspec.posterior(robust(factory, "sandwich"), data)
+    assert misspec.posterior(factory, data).posterior["difference"].std() == pytest.approx(0.424, rel=0.06)
+
+
+def censored_apart(seen, lost):
+    with pm.Model() as model:
+        rate = pm.Gamma("rate", 1, 1)
+        pm.Exponential("obs", rate, observed=seen)
+        pm.Potential("censored", -rate * lost)
+    return model
+
+
+def test_a_censoring_term_is_likelihood_though_the_first_data_set_has_no_censoring():
+    def generate(rng):
+        time = rng.exponential(1, 20)
+        return {"time": np.minimum(time, 3), "event": time < 3}, {"rate": 1}
+
+    result = run(generate, lambda time, event: censored_apart(time[event], time[~event]), 1, seed=4)
+    assert result.data(0)["event"].all()
+    (row,) = result.pseudo_true(500).itertuples()
+    assert row.value == pytest.approx(1, abs=4 * row.error)
+
+
+def test_a_potential_of_data_inside_a_dict_is_not_taken_for_prior():
+    data = {"parts": {"seen": TIMES["time"][:40], "lost": np.ones(20)}}
+    with pytest.raises(InputError, match="'censored' is prior or likelihood"):
+        misspec.posterior(robust(lambda parts: censored_apart(**parts), "sandwich"), data)
+
+
 def ridge(wrap, strength=5.0, centre=lambda y: np.zeros(2)):
     def factory(y):
         with pm.Model() as model:
@@ -132,7 +167,7 @@ def test_check_sees_that_a_potential_pulls_against_the_data():
 def test_a_potential_of_a_summary_is_asked_about_only_where_it_matters():
     factory = ridge(lambda y: y, centre=lambda y: y.mean() / 2)
     result = run(around_two, factory, 1)
-    with pytest.raises(InputError, match=r"'ridge' is prior or likelihood.*likelihood=\['obs'\]"):
+    with pytest.raises(InputError, match=r"'ridge' is prior or likelihood.*likelihood=\['obs', 'ridge'\]"):
         result.pseudo_true(100)
     for row in run(around_two, Method(factory, likelihood="obs"), 1).pseudo_true(100).itertuples():
         assert row.value == pytest.approx(2, abs=4 * row.error)

@@ -111,7 +111,8 @@ def test_a_functions_own_outputs_are_kept_with_their_mean_and_mcse(tmp_path):
 @pytest.mark.parametrize(
     ("answer", "reason"),
     [
-        ((-1, 0, 1), "outside its limits"),
+        (np.r_[np.zeros(50), np.nan], "draws of 'mu' are NaN"),
+        ({"estimate": 0, "p": 0.3}, "labelled 'estimate', 'p'"),
         ((0, 1, -1), "lower limit is above"),
         ((np.inf, 0, np.inf), "infinite"),
         (-np.inf, "infinite"),
@@ -168,3 +169,65 @@ def test_limits_alone_are_matched_by_label():
         return {"b": (pd.Series({"y": 4, "x": -1}), pd.Series({"x": 1, "y": 6}))}
 
     assert run(generate, method, 2).estimates["covered"].all()
+
+
+def test_an_estimate_may_lie_outside_its_limits_but_not_every_time():
+    result = run(single_arm, lambda y: {"p": (y / 20, *beta_law(y).interval(0.95))}, 400)
+    assert (result.estimates["mean"] < result.estimates["lower"]).mean() > 0.25
+    assert set(result.estimates["status"]) == {"ok"}
+    bias = measure(result, "bias")
+    assert bias.value == pytest.approx(0, abs=3 * bias.mcse)
+    with pytest.raises(InputError, match=r"Give \(estimate, lower, upper\), in that order"):
+        run(single_arm, lambda y: {"p": tuple(beta_law(y).ppf([0.025, 0.5, 0.975]))})
+
+
+def answered(answer, truth):
+    return run(lambda rng: ({"y": rng.random()}, {"b": truth}), lambda y: {"b": answer}, 2).estimates
+
+
+LIMITS = np.array([[0.5, 1.5], [2.0, 4.0], [5.0, 9.0]])
+
+
+@pytest.mark.parametrize(
+    ("answer", "count"),
+    [
+        (LIMITS, 3),
+        (LIMITS.T, 3),
+        ([tuple(row) for row in LIMITS], 3),
+        (tuple(LIMITS[:2].T), 2),
+        (pd.DataFrame(LIMITS[:2]), 2),
+        (pd.DataFrame(LIMITS[:2, ::-1], columns=["95% upper-bound", "95% lower-bound"]), 2),
+        ({"upper": LIMITS[:2, 1], "lower": LIMITS[:2, 0]}, 2),
+    ],
+)
+def test_a_vectors_limits_are_read_the_right_way_round(answer, count):
+    rows = answered(answer, np.zeros(count)).query("replicate == 0")
+    np.testing.assert_array_equal(rows[["lower", "upper"]], LIMITS[:count])
+
+
+def test_a_square_array_of_limits_is_refused():
+    with pytest.raises(InputError, match="could be rows or columns"):
+        answered(LIMITS[:2], np.zeros(2))
+
+
+@pytest.mark.parametrize("answer", [{"estimate": 1.0, "se": 2.0}, pd.Series({"sd": 2.0, "mean": 1.0})])
+def test_an_estimate_and_its_se_by_name_are_no_interval(answer):
+    row = answered(answer, 0).iloc[0]
+    assert (row["mean"], row["sd"]) == (1, 2)
+    assert np.isnan(row["lower"])
+
+
+def test_draws_may_come_in_chains():
+    assert answered(np.arange(2000.0).reshape(4, 500), 0)["mean"][0] == pytest.approx(999.5)
+
+
+def test_an_output_with_several_numbers_keeps_them_all():
+    outputs = {"pair": [3, 7], "shares": {"a": 0.1, "b": 0.9}, "residuals": np.arange(20.0)}
+    row = run(normal_sample, lambda y: {"mu": y.mean()} | outputs, 2).estimates.iloc[0]
+    assert list(row[["pair[0]", "pair[1]", "shares[a]", "shares[b]", "residuals[19]"]]) == [
+        3,
+        7,
+        0.1,
+        0.9,
+        19,
+    ]

@@ -1,9 +1,11 @@
 """A folder never holds rows that a fresh run would not give."""
 
 import shutil
+import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -52,6 +54,31 @@ def with_file(amount, folder):
     return lambda y: {"mu": y.mean() + float((folder / "setting").read_text())}
 
 
+def with_limits_from_a_file(amount, folder):
+    (folder / "setting").write_text(str(amount))
+    return lambda y: {"mu": (y.mean(), -9, 9 + float((folder / "setting").read_text()))}
+
+
+def with_own_import(amount, folder):
+    """As in a new process, the module is not loaded until the method runs."""
+    (folder / "my_shift.py").write_text(f"def amount():\n    return {float(amount)}\n")
+    shutil.rmtree(folder / "__pycache__", ignore_errors=True)
+    sys.modules.pop("my_shift", None)
+
+    def method(y):
+        from my_shift import amount
+
+        return late(y, amount())
+
+    return method
+
+
+def with_look_up(amount):
+    helpers = ModuleType("helpers")
+    helpers.shift = lambda: amount
+    return lambda y, how="shift": late(y, getattr(helpers, how)())
+
+
 class Tilted:
     def __init__(self, amount):
         self._amount = amount
@@ -87,6 +114,9 @@ EDITS = {
     "a default": lambda amount, _: Study(normal_sample, {"m": with_default(amount)}),
     "a global in a helper": lambda amount, _: Study(normal_sample, {"m": with_global(amount)}),
     "a file": lambda amount, folder: Study(normal_sample, {"m": with_file(amount, folder)}),
+    "limits": lambda amount, folder: Study(normal_sample, {"m": with_limits_from_a_file(amount, folder)}),
+    "an import": lambda amount, folder: Study(normal_sample, {"m": with_own_import(amount, folder)}),
+    "a look-up": lambda amount, _: Study(normal_sample, {"m": with_look_up(amount)}),
     "a sampler": lambda amount, _: Study(weibull_times, {"m": Method(exponential, Tilted(amount / 100))}),
     "a method object": lambda amount, _: Study(normal_sample, {"m": Shifted(amount)}),
     "a pool": lambda amount, _: Study(resampling(amount), {"m": t_interval}),
@@ -95,7 +125,8 @@ EDITS = {
 
 
 @pytest.mark.parametrize("edit", EDITS)
-def test_an_edit_is_refused_and_one_written_as_a_float_is_none(edit, tmp_path):
+def test_an_edit_is_refused_and_one_written_as_a_float_is_none(edit, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
     out = tmp_path / "out"
     run(EDITS[edit](1, tmp_path), 150, out=out)
     before = contents(out)

@@ -65,6 +65,14 @@ def _copy(value: Any, other: Callable[[Any], Any]) -> Any:
         return type(value)([_copy(item, other) for item in value])
     if type(value) is dict:
         return {key: _copy(item, other) for key, item in value.items()}
+    # pandas copies no deeper than its cells.
+    if isinstance(value, pd.Series) and value.dtype == object:
+        return pd.Series(copy.deepcopy(value.to_numpy()), value.index, object, value.name)
+    if isinstance(value, pd.DataFrame):
+        frame = value.copy()
+        for place in np.flatnonzero(value.dtypes.to_numpy() == np.dtype(object)):
+            frame.isetitem(int(place), _copy(value.iloc[:, place], other))
+        return frame
     return copy.deepcopy(value) if isinstance(value, _CONTAINERS) else other(value)
 
 

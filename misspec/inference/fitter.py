@@ -17,7 +17,7 @@ from misspec.inference.estimands import Derived
 from misspec.inference.isolation import attempt, isolated
 from misspec.inference.posterior.draws import Draws
 from misspec.inference.posterior.outcomes import Failure, Outcome
-from misspec.inference.posterior.support import looks_improper
+from misspec.inference.posterior.support import looks_improper, may_be_improper
 from misspec.inference.problem import Pilot, Problem, Sampler, Source
 
 type _Matched = tuple[list[tuple[Batch, list[Match]]], list[Failure]]
@@ -122,9 +122,9 @@ class Fitter:
 
 
 def _sample(sampler: Sampler, problem: Problem) -> Iterator[Outcome]:
-    has_flat_prior = problem.density.graph.is_flat.any()
+    is_suspect = may_be_improper(problem.density.graph).any()
     for outcome in sampler.sample(problem):
-        if has_flat_prior and isinstance(outcome, Draws) and len(outcome):
+        if is_suspect and isinstance(outcome, Draws) and len(outcome):
             yield outcome.doubted(np.where(looks_improper(outcome), "the posterior looks improper", ""))
         else:
             yield outcome

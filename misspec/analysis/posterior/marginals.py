@@ -56,13 +56,9 @@ class Reported:
 
     @np.errstate(all="ignore")
     def summary(self, level: float, kind: IntervalKind) -> Summary:
-        slack = 1e-9 * np.abs(self.estimate)
         faults = {
             "the estimate is infinite": np.isinf(self.estimate),
             "the lower limit is above the upper: give (estimate, lower, upper)": self.lower > self.upper,
-            "the estimate is outside its limits: give (estimate, lower, upper), in that order": (
-                (self.estimate < self.lower - slack) | (self.estimate > self.upper + slack)
-            ),
             "the SE is negative": self.se < 0,
         }
         reasons = np.select(list(faults.values()), list(faults), "")

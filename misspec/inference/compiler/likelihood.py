@@ -79,6 +79,9 @@ class _Probe:
         self._rng = np.random.default_rng(0)
         self.columns = _columns(data)
         self.row_counts = {len(values) for values in self.columns.values() if values.ndim}
+        named = {name for name, _ in self.columns}
+        self.is_partial = any(n not in named and not isinstance(v, str | None) for n, v in data.items())
+        """Whether some data are inside a dict or an object, where they cannot be changed."""
         self.graph = ModelGraph(build(data))
         point = evaluate([self.graph.start])[0] + self._rng.uniform(0.1, 0.3, self.graph.dimension)
         self._natural = evaluate([self.graph.to_natural], {self.graph.point: point})[0]
@@ -121,6 +124,11 @@ class _Probe:
                 yield _changed(self._data, {key: values * self._rng.uniform(0.99, 0.999, values.shape)})
             elif values.dtype.kind in "iu" and values.size <= 1:
                 yield _changed(self._data, {key: np.asarray(values + 1)})
+            # The example may happen to have no censoring, or no events.
+            if values.ndim and values.dtype.kind in "biuf" and set(values.flat) in ({0}, {1}):
+                flipped = values.copy()
+                flipped[::2] = values[::2] == 0
+                yield _changed(self._data, {key: flipped})
         yield {name: value[:-1] if np.ndim(value) else value for name, value in self._data.items()}
 
     def _other_orders(self) -> Iterator[Arguments]:
@@ -131,7 +139,8 @@ class _Probe:
     def dependence(self) -> tuple[set[str], set[str]]:
         """The terms that read the data row by row, and those that read only summaries of them."""
         moved, resized = self._moved_by(self._other_values())
-        by_row = resized.union(*self._moved_by(self._other_orders()))
+        empty = {name for name, term in self.terms.items() if not term.size}
+        by_row = resized.union(empty, *self._moved_by(self._other_orders()))
         return by_row, moved - by_row
 
     def swaps(self, key: _Column) -> Iterator[dict[str, set[int]]]:
@@ -197,7 +206,7 @@ class Likelihood:
         observed = {rv.name for rv in probe.graph.model.observed_RVs}
         constant = probe.terms.keys() - by_row - by_summary - observed
         unclear = {name for name in constant if probe.terms[name].size in probe.row_counts - {1}}
-        if not (observed or by_row or by_summary):
+        if probe.is_partial or not (observed or by_row or by_summary):
             unclear = constant
         elif probe.row_counts and len(observed | by_row | by_summary) > 1:
             # A likelihood of sufficient statistics looks just like a prior that is scaled to the data.
@@ -205,8 +214,8 @@ class Likelihood:
         if unclear:
             raise InputError(
                 f"It is not clear whether the Potential {listing(map(repr, sorted(unclear)))} is prior or "
-                "likelihood. Name all the likelihood's terms, as in `misspec.Method(factory, "
-                f"likelihood={sorted(observed | by_row) or sorted(unclear)[:1]})`."
+                "likelihood. Name all the likelihood's terms: `misspec.Method(factory, "
+                f"likelihood={sorted(observed | by_row | unclear)})`, less any that is prior."
             )
         return constant
 
@@ -252,11 +261,16 @@ class Likelihood:
         relations = {_relation(column, *pair) for column in swaps}
         if "other" in relations:
             return False
-        if "overlapping" in relations or ("same" in relations and len(lengths) > 1):
-            raise _overlap_error(lengths)
-        if "same" in relations or len(lengths) > 1:
-            return "same" in relations
-        if any(model[name] in model.potentials for name in pair):
+        if len(lengths) > 1:
+            if relations & {"overlapping", "same"}:
+                raise _overlap_error(lengths)
+            return False
+        if "same" in relations and "overlapping" not in relations:
+            return True
+        has_potential = any(model[name] in model.potentials for name in pair)
+        frames = [value for value in self._example.values() if isinstance(value, pd.DataFrame)]
+        fill_a_frame = any({len(frame)} == lengths for frame in frames)
+        if has_potential or fill_a_frame or "overlapping" in relations or self._probe.is_partial:
             raise InputError(
                 f"It is not clear whether {pair[0]!r} and {pair[1]!r} describe the same subjects. If they "
                 f"do, say `misspec.Method(factory, same_subjects=[{pair}])`, and if not, `same_subjects=[]`."

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 _DEPTHS = np.array([10.0, 20, 40, 800])  # in unconstrained space; at the last, exp is exactly 0
 _FAR = np.array([20.0, 40, 80])  # in posterior SDs
 _SLOWEST_DECAY = 0.72  # for each doubling of the distance; a density like 1 / x loses log 2
+_NO_DECAY = 1e-4  # less than that of a proper prior, however vague
+_LARGEST_PROBED = 10  # elements of a variable
 
 
 def _standardised(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,11 +51,20 @@ def bounds(
     return np.where(fall >= approach - 1, limit, np.nan)
 
 
+def may_be_improper(graph: "ModelGraph") -> np.ndarray:
+    """For each coordinate: whether its prior is flat, or has a bound at which a Potential could blow up."""
+    model = graph.model
+    is_bounded = np.array([model.rvs_to_transforms[rv] is not None for rv in model.free_RVs])
+    is_small = np.bincount(graph.owners, minlength=len(is_bounded)) <= _LARGEST_PROBED
+    return graph.is_flat | ((is_bounded & is_small)[graph.owners] & bool(model.potentials))
+
+
 @np.errstate(all="ignore")
 def looks_improper(draws: "Draws") -> np.ndarray:
-    """Whether the density levels off along a parameter with a flat prior, however clean its peak is."""
+    """Whether the density levels off along such a coordinate, however clean its peak is."""
     density = draws.problem.density
-    flat = np.flatnonzero(density.graph.is_flat)
+    flat = np.flatnonzero(may_be_improper(density.graph))
+    least_decay = np.tile(np.where(density.graph.is_flat[flat], _SLOWEST_DECAY, _NO_DECAY), 2)
     sds = _standardised(draws.points[:, :, flat], draws.weights)[1]
     centre = np.vecmat(draws.weights, draws.points)
     if standardised := density.non_centred:
@@ -63,4 +74,4 @@ def looks_improper(draws: "Draws") -> np.ndarray:
     axes = np.fmax(sds, 1)[:, :, None] * np.eye(density.dimension)[flat]
     moves = np.concatenate([axes, -axes], axis=1)[:, :, None] * _FAR[:, None]
     logp = density.logp(centre[:, None] + moves.reshape(len(draws), -1, density.dimension), draws.rows)
-    return (np.diff(logp.reshape(len(draws), -1, len(_FAR))) > -_SLOWEST_DECAY).all(axis=2).any(axis=1)
+    return (np.diff(logp.reshape(len(draws), -1, len(_FAR))) > -least_decay[:, None]).all(axis=2).any(axis=1)

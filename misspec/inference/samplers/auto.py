@@ -26,7 +26,7 @@ def _in_stages(stages: Sequence[Stage], problem: Problem, escalated: str = "") -
             yield found.with_outputs(escalated=escalated) if escalated and isinstance(found, Fits) else found
         elif len(found.rows) and stages[1:]:
             rest = problem if len(found.rows) == len(problem) else problem.take(found.rows)
-            yield from _in_stages(stages[-1:] if found.to_last else stages[1:], rest, found.why or escalated)
+            yield from _in_stages(stages[1:], rest, found.why or escalated)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ from misspec.inference.samplers.quadrature import Quadrature
 _CHAIN_ESS = 2000
 _MOST_MODES = 8
 _LIGHT_SHARE = 1e-6  # of the heaviest mode's mass, by the Laplace approximation
+# NUTS is no cure for this: its chains can all sit in one mode and pass every check.
+_SEVERAL_MODES = "the posterior has several modes, which could not be weighed"
 
 
 @dataclass
@@ -29,8 +31,6 @@ class Passed:
 
     rows: np.ndarray
     why: str = ""
-    to_last: bool = False
-    """Whether to skip the stages between."""
 
 
 class Stage(Protocol):
@@ -60,12 +60,12 @@ def hierarchical(problem: Problem) -> Iterator[Outcome | Passed]:
         yield Passed(problem.rows, f"a hierarchy, but {plan.trouble}" if plan else "")
         return
     is_left = np.ones(len(problem), bool)
-    for draws in weigh_hierarchy(problem, plan):
-        passed = draws.columns["reason"] == ""
-        is_left[draws.rows[passed]] = False
-        yield draws if passed.all() else draws.take(passed)
-    # A search for modes would find only the funnel.
-    yield Passed(problem.rows[is_left], "uneven importance weights in a hierarchy", to_last=True)
+    for draws, has_far_mode in weigh_hierarchy(problem, plan):
+        is_final = (draws.columns["reason"] == "") | has_far_mode
+        is_left[draws.rows[is_final]] = False
+        judged = draws.with_outputs(reason=np.where(has_far_mode, _SEVERAL_MODES, ""))
+        yield judged if is_final.all() else judged.take(is_final)
+    yield Passed(problem.rows[is_left], "uneven importance weights in a hierarchy")
 
 
 def importance(problem: Problem) -> Iterator[Outcome | Passed]:
@@ -93,9 +93,7 @@ def _judged(draws: Draws, modes: int) -> Iterator[Draws | Passed]:
     if not failed.any():
         yield draws
     elif modes > 1:
-        # NUTS is no cure here: its chains can all sit in one mode and pass every check.
-        reason = "the posterior has several modes, which could not be weighed"
-        yield draws.with_outputs(reason=np.where(failed, reason, ""))
+        yield draws.with_outputs(reason=np.where(failed, _SEVERAL_MODES, ""))
     else:
         yield draws.take(~failed)
         yield Passed(draws.rows[failed], "uneven importance weights")

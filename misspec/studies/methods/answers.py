@@ -1,24 +1,21 @@
 """Answers that a method works out for itself: points, limits, draws or SciPy distributions."""
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from misspec.analysis.performance.estimand import Estimand
 from misspec.analysis.posterior.draws import WeightedDraws
-from misspec.analysis.posterior.marginals import Laws, Marginals, Reported, law_shape
+from misspec.analysis.posterior.marginals import Laws, Marginals, Reported
 from misspec.inference.batch import Context
 from misspec.inference.isolation import attempt
 from misspec.inference.posterior.outcomes import Failure, Fits, Outcome
-from misspec.studies.estimands import labels_of
+from misspec.studies.methods.answer_forms import FORMS, Value, read
 
-_FEWEST_DRAWS = 20
 _HELD_CELLS = 2**21  # numbers kept before they are summarised
-_FORMS = "an estimate, (lower, upper), (estimate, lower, upper), draws or a frozen SciPy distribution"
 
 
 @dataclass
@@ -34,77 +31,20 @@ class Answer:
     warning: str = ""
 
 
-@dataclass
-class _Value:
-    """`content` is [estimate, lower, upper, se] for "limits", draws on a first axis, a "law", or "text"."""
-
-    kind: str
-    content: Any
-    shape: tuple[int, ...] = ()
-    labels: tuple[str, ...] = field(default=())
-
-    @property
-    def form(self) -> tuple[Any, ...]:
-        """Values of one form can be summarised together."""
-        if self.kind == "law":
-            law = self.content
-            is_standard = type(law.dist).__name__.endswith("_gen")  # any other may hold data of its own
-            family = type(law.dist) if is_standard else id(law.dist)
-            return family, len(law.args), tuple(law.kwds), self.shape
-        return self.kind, np.shape(self.content), self.labels
-
-
-def _limits(parts: Sequence[Any]) -> _Value:
-    if len(parts) == 2:
-        parts = [None, *parts]
-    labelled = next((part for part in parts if isinstance(part, pd.Series)), None)
-    if labelled is not None:
-        parts = [part.reindex(labelled.index) if isinstance(part, pd.Series) else part for part in parts]
-    numbers = [np.nan if part is None else part for part in [*parts, None, None, None][:4]]
-    content = np.array(np.broadcast_arrays(*numbers), dtype=float)
-    return _Value("limits", content, content.shape[1:], labels_of(labelled))
-
-
-def _read(name: str, value: Any, shape: tuple[int, ...] | None) -> _Value:
-    """`shape` is that of the true value, if there is one. It tells three estimates from one with limits."""
-    if hasattr(value, "ppf") and hasattr(value, "args"):
-        return _Value("law", value, law_shape(value))
-    if shape is None and not isinstance(value, int | float | np.number | np.bool_ | Iterable | None):
-        return _Value("text", str(value)[:300])
-    if isinstance(value, str):
-        if shape is not None:
-            raise TypeError(f"the answer for {name!r} is text, and must be {_FORMS}")
-        return _Value("text", value)
-    if isinstance(value, Mapping):
-        value = pd.Series(value)
-    if {"chain", "draw"} <= set(getattr(value, "dims", ())):
-        value = value.stack(sample=("chain", "draw")).transpose("sample", ...).to_numpy()
-    is_nested = isinstance(value, tuple | list) and any(np.ndim(part) for part in value[:4])
-    own = (len(value), -1) if is_nested else np.shape(value)
-    is_point = not own or own == shape or (isinstance(value, pd.Series) and bool(shape))
-    if not is_point and 2 <= own[0] <= 4:
-        return _limits(list(value))
-    if not is_point and own[0] >= _FEWEST_DRAWS:
-        draws = np.asarray(value)
-        draws = draws.ravel() if shape == () else draws
-        return _Value("draws", draws if draws.dtype.kind in "iub" else draws.astype(float), draws.shape[1:])
-    return _limits([value])
-
-
-def _read_all(answer: Answer, context: Context) -> dict[str, _Value]:
+def _read_all(answer: Answer, context: Context) -> dict[str, Value]:
     if not isinstance(answer.values, Mapping):
         raise TypeError(
-            f"a method must return a PyMC model, or a dict that gives each estimand {_FORMS}, "
+            f"a method must return a PyMC model, or a dict that gives each estimand {FORMS}, "
             f"not {type(answer.values).__name__}"
         )
-    return {str(n): _read(n, value, context.shapes.get(n)) for n, value in answer.values.items()}
+    return {str(n): read(n, value, context.shapes.get(n)) for n, value in answer.values.items()}
 
 
 class Answers(Fits):
     """Answers of one form, for several data sets."""
 
     def __init__(
-        self, answers: Sequence[Answer], values: Sequence[Mapping[str, _Value]], level: float
+        self, answers: Sequence[Answer], values: Sequence[Mapping[str, Value]], level: float
     ) -> None:
         columns = {"sampler": "function", "reason": [answer.reason for answer in answers]}
         if any(answer.warning for answer in answers):
@@ -142,6 +82,11 @@ class Answers(Fits):
             if first.kind == "text":
                 outputs[name] = np.array([values[name].content for values in self._values], object)
                 continue
+            if first.listed:
+                for coords in first.listed:
+                    column = [values[name].listed[coords] for values in self._values]
+                    outputs[Estimand(name, coords).label] = np.array(column)
+                continue
             marginal = self._marginal(name)
             means = marginal.estimate if isinstance(marginal, Reported) else marginal.summary(0.5, "hpd").mean
             numbered = [tuple(map(str, index)) for index in np.ndindex(first.shape)]
@@ -153,7 +98,7 @@ class Answers(Fits):
 
 def gathered(found: Iterable[Answer | Outcome], context: Context) -> Iterator[Outcome]:
     """A method's outcomes, with its single answers put into groups that can be summarised at once."""
-    groups: dict[Hashable, list[tuple[Answer, dict[str, _Value]]]] = {}
+    groups: dict[Hashable, list[tuple[Answer, dict[str, Value]]]] = {}
     held = 0
 
     def released() -> Iterator[Answers]:

@@ -46,4 +46,7 @@ class PlainMethod(BaseMethod):
 
     def behaviour(self, context: Context) -> Any:
         fitted = [found for found in self.outcomes(context.pilot.take(slice(1))) if isinstance(found, Fits)]
-        return [fits.outputs(()) for fits in fitted]
+        # Outputs are left out, since one such as a running time differs on every call.
+        marginals = [own for fits in fitted for own in fits.marginals(list(context.shapes)).values()]
+        summaries = [own.summary(context.level, "equal-tailed") for own in marginals]
+        return [(own.mean, own.sd, own.sets.lower, own.sets.upper) for own in summaries]

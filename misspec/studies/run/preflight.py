@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from misspec.analysis.performance.estimand import Estimand
 from misspec.analysis.tables import label
@@ -56,6 +57,13 @@ def _target(method: str, name: str, truth: Any, own: Estimable, others: Collecti
     return Target(name, shape, elements, tuple(axes[0]) if is_labelled else (), name not in own.points_only)
 
 
+def _far_below_limits(rows: pa.Table) -> set[str]:
+    """The estimands whose numbers look like (lower, estimate, upper)."""
+    mean, median, lower, upper = (rows[name].to_numpy() for name in ("mean", "median", "lower", "upper"))
+    is_below = (mean == median) & (lower - mean > (upper - lower) / 20)
+    return set(rows["estimand"].filter(is_below).to_pylist())
+
+
 def _seeds_global_state(simulator: Simulator) -> bool:
     """Whether two replicates leave a global generator in one state, whatever state they find it in."""
     before = np.random.get_state(), random.getstate()
@@ -90,6 +98,7 @@ class Preflight:
         self._truths: dict[str, None] = {}
         self._trials = dict.fromkeys(runner.methods, 0)
         self._working: set[str] = set()
+        self._disordered: dict[str, set[str]] = {}
         self.largest_batches: list[int] = []
         runner.targets = self._targets
 
@@ -148,13 +157,22 @@ class Preflight:
         return not simulator.uses_rng(number) and _makes_own_generator(self._runner.generate)
 
     def _try_fitting(self, index: int, name: str, numbers: Sequence[int]) -> None:
-        """Fit the pilot's data sets one by one, until one gives numbers."""
+        """Fit the pilot's data sets one by one, until they have given numbers in the right order."""
         for number in numbers[:_LATER_TRIALS] if self._trials[name] else numbers:
             self._trials[name] += 1
             rows = self._runner.run_here(Task(index, np.array([number]), (name,))).table
             if set(rows["status"].to_pylist()) != {"failed"}:
-                self._working.add(name)
-                return
+                # An estimate may rightly lie outside its limits, as with no events, but not every time.
+                disordered = _far_below_limits(rows)
+                self._disordered[name] = disordered & self._disordered.get(name, disordered)
+                if not self._disordered[name]:
+                    self._working.add(name)
+                    return
+                self._errors[name] = (
+                    f"the estimate of {min(self._disordered[name])!r} is outside its limits. "
+                    "Give (estimate, lower, upper), in that order"
+                )
+                continue
             self._errors[name] = rows["reason"][0].as_py()
             self._tracebacks[name] = rows["traceback"][0].as_py() if "traceback" in rows.column_names else ""
 

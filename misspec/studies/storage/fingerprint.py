@@ -6,10 +6,12 @@ value cannot be read, its fingerprint errs towards differing.
 
 import dis
 import hashlib
+import importlib.util
 import logging
 import sys
 import uuid
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -24,6 +26,7 @@ from misspec.inference.arguments import is_library
 from misspec.inference.cache import Cache
 
 _MOST_OBJECTS = 100_000
+_LOOK_UPS = {"getattr", "globals", "vars", "eval"}
 _LAYOUT = ("NOP", "RESUME", "EXTENDED_ARG")
 _SILENT = (Cache, logging.Logger, np.random.RandomState, np.random.Generator, pm.Model)
 
@@ -66,11 +69,27 @@ def _names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names_in(c) for c in code.co_consts if isinstance(c, CodeType)))
 
 
+def _own_imports(code: CodeType) -> dict[str, ModuleType]:
+    """The user's modules that a function imports for itself, which may not have been loaded yet."""
+    found = {}
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, CodeType):
+            found |= _own_imports(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            with suppress(Exception):  # the function will meet the same error, if it gets that far
+                package = importlib.util.find_spec(step.argval.partition(".")[0])
+                if package and not is_library(package.origin or ""):
+                    found[step.argval] = importlib.import_module(step.argval)
+    return found
+
+
 def _reached(
     namespace: Mapping[str, Any], names: set[str], seen: frozenset[str] = frozenset()
 ) -> dict[str, Any]:
     """The values that some names may refer to, looking inside the user's own modules."""
     found = {name: namespace[name] for name in names if name in namespace}
+    if names & _LOOK_UPS:  # a name that is made up as the code runs could be any function's
+        found |= {name: value for name, value in namespace.items() if isinstance(value, FunctionType)}
     for name, value in found.items():
         if isinstance(value, ModuleType) and not _is_installed(value.__name__) and value.__name__ not in seen:
             found[name] = _reached(vars(value), names, seen | {value.__name__})
@@ -88,8 +107,7 @@ def _function_parts(function: FunctionType) -> list[Any]:
     if is_library(code.co_filename):
         return [_versioned(function.__module__, function.__qualname__), cells]
     names = _names_in(code)
-    imported = {n: sys.modules[n] for n in names if n in sys.modules and not _is_installed(n)}
-    reached = _reached(imported | function.__globals__ | cells, names | set(cells))
+    reached = _reached(_own_imports(code) | function.__globals__ | cells, names | set(cells))
     return [code, function.__defaults__, function.__kwdefaults__, reached, vars(function)]
 
 

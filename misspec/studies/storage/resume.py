@@ -67,7 +67,7 @@ def _are_the_same(old: pd.DataFrame, new: pd.DataFrame, allow_noise: bool) -> bo
     lean = shifts.groupby("estimand").mean().abs()
     lean_error = np.sqrt((errors**2).groupby("estimand").sum()) / errors.groupby("estimand").size()
     return bool(
-        np.allclose(new["mean"][fixed], old["mean"][fixed], equal_nan=True)
+        np.allclose(new[_COMPARED][fixed], old[_COMPARED][fixed], equal_nan=True)
         and (shifts.abs() <= _NOISE * errors + _ROUNDING).all()
         and (lean <= _NOISE * lean_error + _ROUNDING).all()
     )
@@ -236,9 +236,8 @@ class Resumption:
             for part, cause in self._doubted[scenario.key, name]:
                 is_shared = np.isin(part.table["replicate"].to_numpy(), finished.task.replicates)
                 is_upgraded = part.about["libraries"] != self._libraries
-                is_edited = cause == _GENERATOR or bool(self._changed_code(part, name))
                 if is_shared.any() and not _are_the_same(
-                    _by_fit(part.table.filter(is_shared)), new, is_upgraded or not is_edited
+                    _by_fit(part.table.filter(is_shared)), new, is_upgraded
                 ):
                     whose = cause if part.about["generator"] else f"{cause} or {_GENERATOR}"
                     raise self._refusal(whose, scenario.labels, is_upgraded and bool(part.about["generator"]))

@@ -11,6 +11,7 @@ from misspec.inference.posterior.draws import Draws
 from misspec.inference.problem import Pilot, Problem
 from misspec.inference.samplers.importance import Round, weigh
 from misspec.inference.samplers.modes import starts_for
+from misspec.inference.samplers.nested.beyond import has_far_mode
 from misspec.inference.samplers.nested.grid import Grid, cold_start, lay_grid
 from misspec.inference.samplers.nested.normals import Normals, fit_normals
 from misspec.inference.samplers.nested.proposal import EVEN_COLUMNS, GridProposal
@@ -152,8 +153,11 @@ def plan_for(density: Density, pilot: Pilot) -> Plan | None:
     return pilot.decide(("hierarchy", *shapes), choose)
 
 
-def weigh_hierarchy(problem: Problem, plan: Plan) -> Iterator[Draws]:
-    """Draws for the rows whose grid could be laid. A row whose weights stay uneven has a `reason`."""
+def weigh_hierarchy(problem: Problem, plan: Plan) -> Iterator[tuple[Draws, np.ndarray]]:
+    """Draws for the rows whose grid could be laid, and whether each has a mode outside its grid.
+
+    A row whose weights stay uneven has a `reason`.
+    """
     structure, density = plan.structure, problem.density
     assert plan.start is not None
     stencil = 2 * (len(structure.shared) + structure.blocks.shape[1]) + 1
@@ -163,5 +167,6 @@ def weigh_hierarchy(problem: Problem, plan: Plan) -> Iterator[Draws]:
         chunk = problem.rows[first : first + step]
         rows, grid = lay_grid(density, structure, chunk, plan.start[np.zeros_like(chunk)], problem.effort)
         if grid:
+            with_far_mode = rows[has_far_mode(density, structure, rows, grid)]
             for draws in weigh(problem, rows, GridProposal(structure, grid), attempts):
-                yield draws.with_outputs(sampler="hierarchical")
+                yield draws.with_outputs(sampler="hierarchical"), np.isin(draws.rows, with_far_mode)
