@@ -1,6 +1,7 @@
 """However a factory uses its data, each replicate must get the posterior of that replicate's own model."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
@@ -20,7 +21,7 @@ def conjugate(y, a=1.0, b=1.0):
 
 def with_data_container(y, arm):
     with pm.Model() as model:
-        pm.Exponential("obs", pm.Gamma("rate", 1, 5 * np.median(y)), observed=pm.Data("y", y))
+        pm.Exponential("obs", pm.Gamma("rate", 1, 5 * y.mean()), observed=pm.Data("y", y))
     return model
 
 
@@ -55,6 +56,13 @@ def with_fallback(y, arm):
     return conjugate(y, b=b)
 
 
+def with_evaluated_container(y, arm):
+    with pm.Model() as model:
+        times = pm.Data("times", y)
+        pm.Exponential("obs", pm.Gamma("rate", 1, times.eval().max()), observed=times)
+    return model
+
+
 def rare_branch(y):
     return 30.0 if y.max() > 5.5 else 1.0
 
@@ -73,13 +81,13 @@ IDIOMS = {
         lambda y, arm: (13, y[y > 0.2].mean() + y.sum()),
         False,
     ),
-    "pm.Data": (with_data_container, lambda y, arm: (13, 5 * np.median(y) + y.sum()), True),
-    "len": (lambda y, arm: conjugate(y, len(y)), lambda y, arm: (24, 1 + y.sum()), True),
-    "coords": (with_coords, lambda y, arm: (13, 1 + y.sum()), True),
+    "pm.Data": (with_data_container, lambda y, arm: (13, 5 * y.mean() + y.sum()), False),
+    "len": (lambda y, arm: conjugate(y, len(y)), lambda y, arm: (24, 1 + y.sum()), False),
+    "coords": (with_coords, lambda y, arm: (13, 1 + y.sum()), False),
     "np.mean": (
         lambda y, arm: conjugate(y, b=9 * np.mean(y)),
         lambda y, arm: (13, 9 * y.mean() + y.sum()),
-        True,
+        False,
     ),
     "float": (
         lambda y, arm: conjugate(y, int(arm.sum()) + 1, float(np.median(y))),
@@ -89,12 +97,12 @@ IDIOMS = {
     "equality": (
         lambda y, arm: conjugate(y * np.where(arm == 1, 3.0, 1.0)),
         lambda y, arm: (13, 1 + y @ (1 + 2 * arm)),
-        True,
+        False,
     ),
     "rare equality": (
         lambda y, arm: conjugate(y * np.where(arm.sum() == 9, 5.0, 1.0)),
         lambda y, arm: (13, 1 + y.sum() * (5 if arm.sum() == 9 else 1)),
-        True,
+        False,
     ),
     "rare branch": (
         lambda y, arm: conjugate(y, rare_branch(y)),
@@ -109,15 +117,16 @@ IDIOMS = {
     "equality mask": (
         lambda y, arm: conjugate(y[arm == 1]),
         lambda y, arm: (1 + arm.sum(), 1 + y @ arm),
-        True,
+        False,
     ),
     "closure": (with_closure, lambda y, arm: (1 + arm.sum(), 1 + y.sum()), True),
-    "shared closure": (with_shared_closure, lambda y, arm: (1 + arm.sum(), 1 + y.sum()), True),
+    "shared closure": (with_shared_closure, lambda y, arm: (1 + arm.sum(), 1 + y.sum()), False),
     "rare equality of two data": (
         lambda y, arm: conjugate(y, 20 if arm[:4].sum() == arm[:4].size else 1),
         lambda y, arm: (32 if arm[:4].all() else 13, 1 + y.sum()),
         True,
     ),
+    "a container's value": (with_evaluated_container, lambda y, arm: (13, y.max() + y.sum()), True),
     "swallowed error": (with_fallback, lambda y, arm: (13, y.max() + y.sum()), True),
 }
 
@@ -136,6 +145,49 @@ def test_each_idiom_gives_the_right_posterior(idiom):
     result = run(generate, factory, 80 if "rare" in idiom else 12)
     assert_gamma_posteriors(result, posterior)
     assert bool(result.notes) == is_slower
+
+
+def in_a_frame(rng):
+    data, truths = generate(rng)
+    labels = np.where(data["arm"], "treated", "control")
+    return {"trial": pd.DataFrame(data | {"label": labels})}, truths
+
+
+FRAME_IDIOMS = {
+    "columns": (
+        lambda trial: conjugate(trial["y"][trial.arm != 0].values, len(trial), trial.y.std()),
+        lambda trial: (12 + trial.arm.sum(), np.std(trial.y, ddof=1) + trial.y @ trial.arm),
+        False,
+    ),
+    "rows and a matrix": (
+        lambda trial: conjugate(trial[trial.arm == 0][["y", "arm"]].to_numpy().sum(1), b=np.std(trial.y)),
+        lambda trial: (13 - trial.arm.sum(), np.std(trial.y) + trial.y @ (1 - trial.arm)),
+        False,
+    ),
+    "labels": (
+        lambda trial: conjugate(trial.y[trial.label == "treated"]),
+        lambda trial: (1 + trial.arm.sum(), 1 + trial.y @ trial.arm),
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("idiom", FRAME_IDIOMS)
+def test_a_dataframe_answers_as_pandas_would(idiom):
+    factory, posterior, is_slower = FRAME_IDIOMS[idiom]
+    result = run(in_a_frame, factory, 6)
+    assert_gamma_posteriors(result, posterior)
+    assert bool(result.notes) == is_slower
+
+
+def test_a_note_quotes_the_line_to_change():
+    def factory(y):
+        scale = np.median(y)
+        return conjugate(y, b=scale)
+
+    (note,) = run(generate, factory, 2).notes
+    assert "`scale = np.median(y)`" in note
+    assert "in the generator" in note
 
 
 def test_the_rare_cases_above_do_occur():
@@ -178,7 +230,7 @@ def test_censored_likelihoods_agree_however_they_are_written():
     result = run(workloads.small_data, {name: getattr(workloads, name) for name in names}, 5)
     means = result.estimates.pivot(index=["replicate", "estimand"], columns="method", values="mean")
     assert np.ptp(means.to_numpy(), axis=1).max() < 1e-4
-    assert len(result.notes) == 1
+    assert not result.notes
 
 
 def test_an_index_out_of_range_fails_its_replicate():

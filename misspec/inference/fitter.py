@@ -10,7 +10,9 @@ import pymc as pm
 
 from misspec.inference.arguments import Signature
 from misspec.inference.batch import Batch, Context
-from misspec.inference.compiler.factory import CompiledFactory, Examples, Match
+from misspec.inference.compiler.examples import Examples
+from misspec.inference.compiler.factory import CompiledFactory, Match
+from misspec.inference.compiler.idioms.precision import in_double_precision
 from misspec.inference.compiler.likelihood import Likelihood, Statement
 from misspec.inference.density import Density
 from misspec.inference.estimands import Derived
@@ -52,7 +54,9 @@ class Fitter:
         self._compiled = context.compiled.once(
             key, lambda: CompiledFactory(factory, settings, context.route, will_run)
         )
-        self._examples = Examples([signature.pick(data) for data in context.pilot.data])
+        self._examples = Examples(
+            [signature.pick(data) for data in context.pilot.data], self._compiled.stated
+        )
         likelihood = context.choices.once(
             (key, stated), lambda: Likelihood(self._compiled.build, signature.pick(example), stated)
         )
@@ -98,6 +102,9 @@ class Fitter:
 
     def problems(self, batch: Batch) -> Iterator[Problem | Failure]:
         """The batch's data sets, grouped by the compiled model that serves them."""
+        return in_double_precision(self._problems(batch))
+
+    def _problems(self, batch: Batch) -> Iterator[Problem | Failure]:
         pilot = self._pilot
         matched, failures = self._match(batch)
         yield from failures
@@ -118,7 +125,7 @@ class Fitter:
             if isinstance(problem, Failure):
                 yield problem
             else:
-                yield from isolated(partial(_sample, self._sampler), problem)
+                yield from in_double_precision(isolated(partial(_sample, self._sampler), problem))
 
 
 def _sample(sampler: Sampler, problem: Problem) -> Iterator[Outcome]:

@@ -9,6 +9,7 @@ from pytensor.compile.mode import Mode
 
 from misspec.inference.compiler.backends.program import Data
 from misspec.inference.compiler.graph import ModelGraph, variable_names
+from misspec.inference.compiler.idioms.named_dims import stated_logp
 from misspec.inference.compiler.template import Template
 from misspec.models.math.numeric import PYTHON_MODE, python_function
 
@@ -57,7 +58,9 @@ def agrees(template: Template, data: Data, model: pm.Model, seed: int = 0) -> bo
     if names != variable_names(template.graph.model) or ordinary.shapes != template.graph.shapes:
         return False
     points = _trial_points(ordinary, python_function([], [ordinary.start])()[0], seed)
-    reference = python_function([ordinary.point], [ordinary.logp, *ordinary.variables(names)])
+    stated = stated_logp(model)
+    logp = ordinary.logp if stated is None else ordinary.of_point([stated])[0]
+    reference = python_function([ordinary.point], [logp, *ordinary.variables(names)])
     expected = [reference(point) for point in points]
     theirs = np.array([values[0] for values in expected], float)
 
@@ -68,7 +71,7 @@ def agrees(template: Template, data: Data, model: pm.Model, seed: int = 0) -> bo
     if not _same_density(ours, theirs).all():
         # PyMC makes its graphs stable before it runs them, which is slow, and seldom matters here.
         with warnings.catch_warnings(action="ignore"):
-            stable = pm.compile([ordinary.point], ordinary.logp, mode=_STABILISED)
+            stable = pm.compile([ordinary.point], logp, mode=_STABILISED)
         theirs = np.array([stable(point) for point in points], float)
         if not _same_density(ours, theirs).all():
             return False

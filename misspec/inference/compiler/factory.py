@@ -1,7 +1,8 @@
 """Finds, for each data set, the template that is the same model as the factory would build."""
 
+import traceback
 import warnings
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -10,25 +11,34 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.utils import MissingInputError
 
-from misspec.analysis.tables import label
 from misspec.errors import describe
-from misspec.inference.arguments import copied, lent
+from misspec.inference.arguments import copied, is_library, lent
 from misspec.inference.clock import compiling
 from misspec.inference.compiler.audit import AuditPlan, WrongProgramError, agrees
 from misspec.inference.compiler.backends.program import Data
-from misspec.inference.compiler.graph import ModelGraph, variable_names
-from misspec.inference.compiler.rebuilt import ModelParts
+from misspec.inference.compiler.examples import Arguments, Examples
+from misspec.inference.compiler.graph import ModelGraph
+from misspec.inference.compiler.idioms.bambi_models import is_bambi
+from misspec.inference.compiler.idioms.returned import as_plain_model, stated_by
+from misspec.inference.compiler.rebuilt import Labels, ModelParts, vector_labels
 from misspec.inference.compiler.slots import Slots, as_slots
 from misspec.inference.compiler.symbolic import symbolic_template
 from misspec.inference.compiler.template import Backend, Template
 
-type Arguments = Mapping[str, Any]
-type Labels = tuple[tuple[str, tuple[str, ...]], ...]
-"""The labels of a model's vectors, where they may differ from one data set to the next."""
-
 _LARGEST_UNCOMPILED = 20_000
 _MOST_TEMPLATES = 200
-_MOST_SHAPES = 3  # with more lengths than this in a pilot, compiling for each would not pay
+_REBUILT = "it is rebuilt for each data set, as"
+_NOT_NUMBERS = (
+    f"{_REBUILT} the data are not all numbers without gaps. Where they are labels, have the generator give "
+    "whole-number codes for full speed"
+)
+_USE_TENSORS = "For full speed, do that step with `pm.math`, or in the generator"
+_BAMBI = "Bambi reads its formula for each data set. The same model written in PyMC would spare that"
+_EACH_SIZE = "it is compiled anew for each number of parameters, as when the number of groups or gaps changes"
+_CHANGEABLE = (
+    "its graph changes with the data, and is prepared anew for each form that it takes. Pass data to a "
+    "`CustomDist` as parameters, and choose with `pm.math.switch` in place of `if`"
+)
 
 
 class Route(IntEnum):
@@ -46,28 +56,15 @@ class Match:
     labels: Labels = ()
 
 
-def _vector_labels(model: pm.Model) -> Labels:
-    """Coordinates that come from the data, as with `pd.factorize`, may be in any order."""
-    dims = {name: model.named_vars_to_dims.get(name, ()) for name in variable_names(model)}
-    coords = {name: model.coords.get(own[0]) for name, own in dims.items() if len(own) == 1}
-    return tuple((name, tuple(map(label, values))) for name, values in coords.items() if values is not None)
+def _where(error: BaseException) -> str:
+    """An error, with the last line of the user's own code on the way to it."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
+    return f"in `{frames[-1].line[:120]}`" if frames and frames[-1].line else describe(error)[:120]
 
 
-def _lengths(data: Arguments) -> dict[str, int]:
-    sized = {name: value for name, value in data.items() if hasattr(value, "__len__")}
-    return {name: len(value) for name, value in sized.items() if getattr(value, "ndim", None) != 0}
-
-
-class Examples:
-    """The pilot's data sets, as a factory sees them. Choices made on them hold for all the others."""
-
-    def __init__(self, datasets: Sequence[Arguments]) -> None:
-        self.datasets = datasets
-        self.changeable: bool | None = None  # whether the rebuilt graph takes many forms, once that is known
-        lengths = [_lengths(data) for data in datasets]
-        self.varying: Collection[str] = ()
-        if len({tuple(own.items()) for own in lengths}) > _MOST_SHAPES:
-            self.varying = {name for own in lengths for name in own if own[name] != lengths[0].get(name)}
+def _backend_for_each_length(examples: Examples) -> Backend:
+    """A model with parameters for each row is large enough to repay compiling for each length."""
+    return "jax" if examples.survey.parameters_vary else "python"
 
 
 class CompiledFactory:
@@ -84,6 +81,7 @@ class CompiledFactory:
         self._symbolic: dict[Hashable, Template | None] = {}
         self._rebuilt: dict[Hashable, Template | None] = {}
         self._notes: dict[str, None] = {}
+        self._why_rebuilt = ""
         if first_route > Route.SYMBOLIC:
             self._note("a faster route disagreed with PyMC on some data set of this study")
 
@@ -91,20 +89,22 @@ class CompiledFactory:
     def notes(self) -> list[str]:
         """Why this factory runs slower than it might."""
         templates = [t for t in (*self._symbolic.values(), *self._rebuilt.values()) if t]
-        return list(self._notes | {note: None for template in templates for note in template.notes})
+        own = [self._why_rebuilt, *self._notes, *(note for template in templates for note in template.notes)]
+        return list(dict.fromkeys(filter(None, own)))
 
     def _note(self, reason: str) -> None:
         self._notes[reason] = None
 
     def build(self, data: Arguments) -> pm.Model:
         """An ordinary build. It may last only until the next, as a factory may reuse one model."""
-        return self._call(copied(data))
+        return as_plain_model(self.stated(data))
 
-    def _call(self, data: Arguments) -> pm.Model:
-        model = self._factory(**lent(self._settings), **data)
-        if not isinstance(model, pm.Model):
-            raise TypeError(f"the factory returned {type(model).__name__}, not a PyMC model")
-        return model
+    def stated(self, data: Arguments) -> Any:
+        """The model as the factory gives it, which may be Bambi's."""
+        return stated_by(lambda: self._factory(**lent(self._settings), **copied(data)))
+
+    def _symbolic_build(self, data: Arguments) -> pm.Model:
+        return as_plain_model(stated_by(lambda: self._factory(**lent(self._settings), **data)))
 
     def match(self, data: Arguments, examples: Examples) -> Match:
         if self._first_route == Route.SYMBOLIC and (found := self._match_symbolic(data, examples)):
@@ -116,7 +116,7 @@ class CompiledFactory:
     def match_once(self, data: Arguments) -> Match:
         """The same for a lone data set. Unless it is large, compiling takes longer than fitting."""
         if sum(np.size(value) for value in data.values()) > _LARGEST_UNCOMPILED:
-            return self.match(data, Examples([data]))
+            return self.match(data, Examples([data], self.stated))
         return self._as_built(data)
 
     def audit(self, template: Template, datasets: Sequence[Arguments], values: Sequence[Data]) -> None:
@@ -142,63 +142,85 @@ class CompiledFactory:
 
     def _match_symbolic(self, data: Arguments, examples: Examples) -> Match | None:
         for padded in (examples.varying, ()) if examples.varying else ((),):
+            if examples.varying and not padded and examples.survey.is_padded:
+                return None  # a build for each data set costs less than a template for each length
             if (slots := as_slots(data, padded)) is None:
-                self._note("it is rebuilt for each data set, as the data are not all numbers without gaps")
+                self._why_rebuilt = _NOT_NUMBERS
                 return None
-            key = slots.key, bool(examples.varying)
+            backend = _backend_for_each_length(examples) if examples.varying and not padded else "jax"
+            key = slots.key, backend
             if key not in self._symbolic:
                 with compiling():
-                    self._symbolic[key] = self._try_symbolic(data, slots, examples, padded)
+                    self._symbolic[key] = self._try_symbolic(data, slots, examples, padded, backend)
             if template := self._symbolic[key]:
                 return Match(template, slots.arrays)
         return None
 
     def _try_symbolic(
-        self, data: Arguments, slots: Slots, examples: Examples, padded: Collection[str]
+        self, data: Arguments, slots: Slots, examples: Examples, padded: Collection[str], backend: Backend
     ) -> Template | None:
-        each_length = bool(examples.varying) and not padded
         try:
             with warnings.catch_warnings(action="ignore"):
-                template = symbolic_template(self._call, slots, "python" if each_length else "jax")
+                template = symbolic_template(self._symbolic_build, slots, backend)
         except Exception as error:  # the factory is the user's code, and may need numbers in any way
-            if not padded:
-                cause = describe(error)[:120]
-                self._note(f"it is rebuilt for each data set, as it needs the numbers ({cause})")
+            self._why_rebuilt = f"{_REBUILT} it needs the numbers ({_where(error)}). {_USE_TENSORS}"
             return None
-        # The pilot decides wherever it can, so that the choice does not hang on which replicate came first.
         pairs = [(other, as_slots(other, padded)) for other in examples.datasets]
         alike = [(other, own.arrays) for other, own in pairs if own and own.key == slots.key]
-        if not self._passes(template, *zip(*alike or [(data, slots.arrays)], strict=True)):
-            self._note("it is rebuilt for each data set, as symbolic data gave another model")
+        if not self._passes_on(template, alike or [(data, slots.arrays)]):
+            self._why_rebuilt = (
+                f"{_REBUILT} symbolic data gave another model, which a NumPy function of the data can do. "
+                f"{_USE_TENSORS}"
+            )
             return None
-        if each_length:
-            self._note("it is prepared anew for each length of the data")
+        if examples.varying and not padded:
+            self._why_rebuilt = ""
+            self._note(_EACH_SIZE if backend == "jax" else "it is prepared anew for each length of the data")
         return template
 
+    def _passes_on(self, template: Template, alike: Sequence[tuple[Arguments, Data]]) -> bool:
+        """The pilot decides wherever it can, so that a choice does not hang on which replicate is first."""
+        return self._passes(template, *zip(*alike, strict=True))
+
     def _match_rebuilt(self, data: Arguments, examples: Examples) -> Match | None:
-        if examples.changeable is None:
-            structures = set(map(self._structure, examples.datasets)) - {None}
-            examples.changeable = len(structures) > _MOST_SHAPES
-        model = self.build(data)
-        parts = ModelParts(model)
-        key = parts.structure, examples.changeable
-        labels = _vector_labels(model)
+        survey, stated = examples.survey, self.stated(data)
+        if is_bambi(stated):
+            self._why_rebuilt = _BAMBI
+        if survey.parameters_vary and not survey.is_changeable:
+            self._note(_EACH_SIZE)
+        backend: Backend = "python" if survey.is_changeable else "jax"
+        parts = survey.shortcut.parts(stated) if survey.shortcut and is_bambi(stated) else None
+        if parts is None:
+            model = as_plain_model(stated)
+            parts = examples.padded_parts(model, data) if survey.is_padded else ModelParts(model, ())
+        template = self._rebuilt_template(data, parts, examples, backend)
+        if not template and parts.lengths:
+            parts, backend = ModelParts(self.build(data), ()), "python"
+            template = self._rebuilt_template(data, parts, examples, backend)
+        if backend == "python" or not template:
+            self._note(_CHANGEABLE)
+        return Match(template, parts.values, parts.labels) if template else None
+
+    def _rebuilt_template(
+        self, data: Arguments, parts: ModelParts, examples: Examples, backend: Backend
+    ) -> Template | None:
+        key = parts.key, backend
         if key not in self._rebuilt:
             if len(self._rebuilt) >= _MOST_TEMPLATES:
                 del self._rebuilt[next(iter(self._rebuilt))]
             with compiling():
-                self._rebuilt[key] = self._try_rebuilt(
-                    data, parts, "python" if examples.changeable else "jax"
-                )
-        template = self._rebuilt[key]
-        if examples.changeable or not template:
-            self._note("its graph changes with the data, and is prepared anew for each form that it takes")
-        return Match(template, parts.data, labels) if template else None
+                self._rebuilt[key] = self._try_rebuilt(data, parts, examples, backend)
+        return self._rebuilt[key]
 
-    def _try_rebuilt(self, data: Arguments, parts: ModelParts, backend: Backend) -> Template | None:
+    def _try_rebuilt(
+        self, data: Arguments, parts: ModelParts, examples: Examples, backend: Backend
+    ) -> Template | None:
         try:
             template = parts.template(backend)
-            return template if self._passes(template, [data], [parts.data]) else None
+            if parts.lengths and not template.has_fixed_shapes:
+                return None
+            alike = [(other, own.values) for other, own in examples.survey.parts if own.key == parts.key]
+            return template if self._passes_on(template, alike or [(data, parts.values)]) else None
         except (TypeError, ValueError, NotImplementedError, MissingInputError):
             return None  # PyMC needed one of the constants as such, or the model reads its own density
 
@@ -209,10 +231,4 @@ class CompiledFactory:
             template = Template(graph, "python")
             if not agrees(template, [], model):
                 template = Template(graph, "unrewritten")
-        return Match(template, [], _vector_labels(model))
-
-    def _structure(self, data: Arguments) -> Hashable:
-        try:
-            return ModelParts(self.build(data)).structure
-        except Exception:  # that replicate's own fit will report it
-            return None
+        return Match(template, [], vector_labels(model))

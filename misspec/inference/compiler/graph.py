@@ -11,55 +11,44 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.initial_point import make_initial_point_expression
-from pymc.pytensorf import rvs_in_graph
+from pymc.pytensorf import constant_fold, rvs_in_graph
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, graph_inputs, graph_replace
+from pytensor.graph import Constant, Variable, ancestors, graph_inputs, graph_replace
 from pytensor.tensor.math import Sum, variadic_add
+from pytensor.tensor.random.type import RandomType
 
 from misspec.errors import InputError
+from misspec.inference.compiler.idioms.precision import double_precision
 from misspec.models.math.numeric import PYTHON_MODE, Tensor, evaluate
 
 _FLAT_PRIOR_REACH = 10.0
 
 
+def random_deterministics(model: pm.Model) -> list[Tensor]:
+    """Those with a draw of their own in them, such as a prediction. They are no function of the point."""
+    given = set(model.basic_RVs)
+
+    def has_draw(outputs: Sequence[Tensor]) -> bool:
+        return any(isinstance(source.type, RandomType) for source in ancestors(outputs, given))
+
+    return [own for own in model.deterministics if has_draw([own])] if has_draw(model.deterministics) else []
+
+
 def variable_names(model: pm.Model) -> list[str]:
-    """The names of a model's parameters and deterministics."""
-    return [variable.name for variable in model.free_RVs + model.deterministics]
+    """The names of a model's parameters, and of the deterministics that they determine."""
+    drawn = set(random_deterministics(model))
+    return [variable.name for variable in model.free_RVs + model.deterministics if variable not in drawn]
 
 
 def has_flat_prior(rv: Tensor) -> bool:
     return isinstance(rv.owner.op, FlatRV | HalfFlatRV)
 
 
-def reassemble(
-    model: pm.Model,
-    replacements: Mapping[Tensor, Tensor],
-    observed: Mapping[str, Any] | None = None,
-    deterministics: bool = True,
-) -> pm.Model:
-    """A copy of a model with some parts of its graph replaced, or with other `observed` values by name.
-
-    PyMC's own `fgraph_from_model` refuses any model that has initial values.
-    """
-    values = [model.rvs_to_values[rv] for rv in model.observed_RVs]
-    parts = [*model.basic_RVs, *model.potentials, *model.deterministics, *values]
-    replaced = graph_replace(parts, replacements, strict=False) if replacements else parts
-    new = dict(zip(parts, replaced, strict=True))
-    with pm.Model(model=None, check_bounds=model.check_bounds) as twin:
-        for rv in model.free_RVs:
-            twin.register_rv(
-                new[rv],
-                rv.name,
-                default_transform=model.rvs_to_transforms[rv],
-                initval=model.rvs_to_initial_values[rv],
-            )
-        for rv, value in zip(model.observed_RVs, values, strict=True):
-            twin.register_rv(new[rv], rv.name, observed=(observed or {}).get(rv.name, new[value]))
-        for potential in model.potentials:
-            pm.Potential(potential.name, new[potential])
-        for deterministic in model.deterministics if deterministics else ():
-            pm.Deterministic(deterministic.name, new[deterministic])
-    return twin
+def check_parameter_count(model: pm.Model, slots: Collection[Tensor]) -> None:
+    unknown = [rv.shape for rv in model.free_RVs if None in rv.type.shape]
+    shapes = [s for s in constant_fold(unknown, raise_not_constant=False) if isinstance(s, Variable)]
+    if set(graph_inputs(shapes)).intersection(slots):
+        raise TypeError("the number of its parameters depends on the data")
 
 
 def snapshot(outputs: Sequence[Tensor], slots: Collection[Tensor] = ()) -> dict[Tensor, Tensor]:
@@ -77,6 +66,7 @@ class ModelGraph:
     a later `pm.set_data` changes nothing.
     """
 
+    @double_precision()
     def __init__(self, model: pm.Model, slots: Sequence[Tensor] = ()) -> None:
         if not model.free_RVs:
             raise InputError("The model has no free parameters.")
@@ -216,6 +206,7 @@ class ModelGraph:
         """Each subject's log-likelihood. The terms of one group describe the same subjects."""
         return pt.concatenate([variadic_add(*map(self.term_vector, group)) for group in groups])
 
+    @double_precision()
     def prior_draws(self, data: Sequence[np.ndarray], count: int) -> np.ndarray:
         """Seeded draws of the point from the prior, given a value for each slot."""
         draws = self._initial_points({rv: "prior" for rv in self.model.free_RVs if not has_flat_prior(rv)})

@@ -18,6 +18,7 @@ import pymc as pm
 from misspec.errors import InputError, check_choice, listing
 from misspec.inference.clock import compiling
 from misspec.inference.compiler.graph import ModelGraph
+from misspec.inference.compiler.idioms.precision import double_precision
 from misspec.models.math.numeric import evaluate
 
 type Arguments = Mapping[str, Any]
@@ -200,6 +201,7 @@ class Likelihood:
 
     @cached_property
     @compiling()
+    @double_precision()
     def _prior_potentials(self) -> set[str]:
         probe = self._probe
         by_row, by_summary = probe.dependence()
@@ -240,6 +242,7 @@ class Likelihood:
 
     @cached_property
     @compiling()
+    @double_precision()
     def _links(self) -> Groups:
         probe = self._probe
         names = self.terms(probe.graph)

@@ -2,39 +2,79 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from types import CodeType
 from typing import Any
 
 import pymc as pm
 import pytensor
-from pymc.pytensorf import constant_fold
 from pytensor.graph import Variable, graph_inputs
 from pytensor.tensor import TensorVariable
 
 from misspec.errors import describe
 from misspec.inference.arguments import is_library
-from misspec.inference.compiler.graph import ModelGraph
-from misspec.inference.compiler.slots import Slots
+from misspec.inference.compiler.graph import ModelGraph, check_parameter_count
+from misspec.inference.compiler.idioms.patching import patched
+from misspec.inference.compiler.idioms.stand_ins import Array, is_called_by_the_user, stand_ins
+from misspec.inference.compiler.slots import Slots, shared_slots
 from misspec.inference.compiler.template import Backend, Template
+from misspec.models.math.numeric import Tensor
 
 
-def _guarded_equality(tensor: TensorVariable, other: object) -> Any:
-    caller = sys._getframe(1).f_globals.get("__name__", "")
-    if tensor is not other and caller.partition(".")[0] not in ("pymc", "pytensor", "misspec"):
-        raise TypeError("it compares data with == or !=")
-    return tensor is other or NotImplemented
+def _comparison(is_equality: bool) -> Callable[[TensorVariable, object], Any]:
+    """On a tensor, `arm == 1` is plain False, and would silently drop a term from the model."""
+
+    def compare(tensor: TensorVariable, other: object) -> Any:
+        if tensor is other:
+            return is_equality
+        if isinstance(tensor, Array) and is_called_by_the_user():
+            return tensor.compared(other, is_equality)
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if caller.partition(".")[0] not in ("pymc", "pytensor", "misspec"):
+            raise TypeError("it compares a tensor with == or !=")
+        return NotImplemented
+
+    return compare
+
+
+def _guarded_eval(slots: Sequence[Tensor]) -> Callable[..., Any]:
+    """The value of a container would be that of the first data set, for all of them."""
+    evaluate = Variable.eval
+
+    def guarded(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if is_called_by_the_user() and set(graph_inputs([tensor])).intersection(slots):
+            raise TypeError("it calls eval() on its data")
+        return evaluate(tensor, *args, **kwargs)
+
+    return guarded
+
+
+def _container(make: Callable[..., Any], view: Callable[..., Tensor]) -> Callable[..., Any]:
+    """`pm.Data` of symbolic data is those data themselves, as a plain tensor."""
+
+    def container(value: Any, name: str | None = None, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(value, Variable):
+            return make(value, *args, name=name, **kwargs)
+        return view(value, kwargs.get("dims")).copy(name=name)
+
+    return container
 
 
 @contextmanager
-def _comparisons_raise() -> Iterator[None]:
-    """On a tensor, `arm == 1` is plain False, and would silently drop a term from the model."""
-    TensorVariable.__eq__ = _guarded_equality
-    try:
+def _symbolic_data_accepted(slots: Sequence[Tensor]) -> Iterator[None]:
+    patches = [
+        (TensorVariable, "__eq__", _comparison(is_equality=True)),
+        (TensorVariable, "__ne__", _comparison(is_equality=False)),
+        (Variable, "eval", _guarded_eval(slots)),
+        (pytensor, "shared", _container(pytensor.shared, lambda value, _: value)),
+    ]
+    if dims := sys.modules.get("pymc.dims.model"):
+        patches.append((dims, "xtensor_shared", _container(dims.xtensor_shared, dims.as_xtensor)))
+    with ExitStack() as stack:
+        for patch in patches:
+            stack.enter_context(patched(*patch))
         yield
-    finally:
-        del TensorVariable.__eq__
 
 
 @contextmanager
@@ -66,16 +106,9 @@ def symbolic_template(
     build: Callable[[Mapping[str, Any]], pm.Model], slots: Slots, backend: Backend
 ) -> Template:
     """A template whose slots are the data themselves. Raises if the factory needs actual numbers."""
-    shared = [
-        pytensor.shared(array, name=f"slot {i}", shape=array.shape) for i, array in enumerate(slots.arrays)
-    ]
-    data = dict(zip(slots.names, shared, strict=False))
-    unpadded = {name: data[name][shared[place]] for name, place in slots.masks.items()}
+    shared = shared_slots(slots.arrays)
     # A custom log density is the user's code too, and runs only when the template asks for it.
-    with _comparisons_raise(), _caught_errors_raise():
-        model = build(data | unpadded)
-        unknown = [rv.shape for rv in model.free_RVs if None in rv.type.shape]
-        shapes = [s for s in constant_fold(unknown, raise_not_constant=False) if isinstance(s, Variable)]
-        if set(graph_inputs(shapes)) & set(shared):
-            raise TypeError("the number of its parameters depends on the data")
+    with _symbolic_data_accepted(shared), _caught_errors_raise():
+        model = build(stand_ins(slots, shared))
+        check_parameter_count(model, shared)
         return Template(ModelGraph(model, shared), backend)

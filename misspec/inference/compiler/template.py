@@ -12,10 +12,11 @@ from misspec.errors import describe
 from misspec.inference.cache import Cache
 from misspec.inference.clock import compiling
 from misspec.inference.compiler.backends.jax_program import JaxProgram
-from misspec.inference.compiler.backends.masks import masks_of
+from misspec.inference.compiler.backends.masks import is_unmasked, masks_of
 from misspec.inference.compiler.backends.program import Program, detached
 from misspec.inference.compiler.backends.pytensor_program import PyTensorProgram
 from misspec.inference.compiler.graph import ModelGraph
+from misspec.inference.compiler.idioms.precision import double_precision
 from misspec.models.math.numeric import Tensor, evaluate
 
 type Backend = Literal["jax", "python", "unrewritten"]
@@ -41,7 +42,7 @@ class Template:
         """Build something from this model the first time that it is asked for."""
         if key in self._compiled:
             return self._compiled[key]
-        with compiling():
+        with compiling(), double_precision():
             return self._compiled.once(key, build)
 
     def program(self, key: Hashable, outputs: Outputs, quick: bool = False) -> Program:
@@ -57,6 +58,12 @@ class Template:
             except Exception as error:  # JAX has no one error for an operation that it lacks
                 self.notes.append(f"its graph does not lower to JAX ({describe(error)[:120]})")
         return PyTensorProgram(detached(point, slots, outputs, self.backend != "unrewritten"), native)
+
+    @property
+    def has_fixed_shapes(self) -> bool:
+        """Whether the log density can be worked out on whole slots, whichever of their rows are real."""
+        graph = self.graph
+        return is_unmasked(detached(graph.point, graph.slots, [graph.logp]))
 
     @cached_property
     def fixed_start(self) -> np.ndarray | None:

@@ -1,15 +1,20 @@
 """One fitted data set as an ArviZ object."""
 
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import arviz as az
 import numpy as np
+import pandas as pd
+import pymc as pm
 import xarray as xr
 
 from misspec.errors import InputError
-from misspec.inference.compiler.graph import ModelGraph
+from misspec.inference.compiler.graph import ModelGraph, random_deterministics
+from misspec.inference.compiler.idioms.precision import double_precision
 from misspec.inference.posterior.draws import Draws
-from misspec.models.math.numeric import Tensor
+from misspec.models.math.numeric import PYTHON_MODE, Tensor
 
 _MOST_POINTWISE_CELLS = 2 * 10**7  # 160 MB
 
@@ -17,6 +22,14 @@ _MOST_POINTWISE_CELLS = 2 * 10**7  # 160 MB
 def thinning(draws: int, observations: int) -> slice:
     """The draws to keep so that a table of draws by observations stays within its limit."""
     return slice(None, None, int(np.ceil(draws * observations / _MOST_POINTWISE_CELLS)))
+
+
+def _arrays(data: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """A data set's arrays by name, with each column of a DataFrame apart."""
+    frames = {name: value for name, value in data.items() if isinstance(value, pd.DataFrame)}
+    columns = {str(name): column for frame in frames.values() for name, column in frame.items()}
+    values = columns | {name: value for name, value in data.items() if name not in frames}
+    return {name: np.asarray(value) for name, value in values.items() if np.ndim(value) or np.isscalar(value)}
 
 
 class Sample:
@@ -69,19 +82,29 @@ class Sample:
         kept = thinning(self.points.shape[0] * self.points.shape[1], observations)
         return self._by_chain(self.problem.pointwise(self._flat(kept), self.rows)), kept
 
+    @double_precision()
+    def _predictions(self, model: pm.Model) -> dict[str, np.ndarray]:
+        """The deterministics that have a random draw in them, drawn from this data set's own seed."""
+        if not (drawn := random_deterministics(model)):
+            return {}
+        graph = ModelGraph(model)
+        outputs = graph.variables([variable.name for variable in drawn])
+        seed = int(self.problem.rng(self.rows[0], 4).integers(2**62))
+        draw = pm.compile([graph.point], outputs, seed, mode=PYTHON_MODE, on_unused_input="ignore")
+        points = self.problem.density.evaluate("own point", lambda g: [g.own_point], self._flat(), self.rows)
+        columns = zip(*map(draw, points[0][0]), strict=True)
+        return {v.name: self._by_chain(np.array([own])) for v, own in zip(drawn, columns, strict=True)}
+
     def datatree(self) -> xr.DataTree:
         model = self.problem.build(self.rows[0])  # only an ordinary build has the coordinates
         data = self.problem.batch.data[self.rows[0]]
-        variables = self.variables
+        variables = self.variables | self._predictions(model)
         dims = {name: list(d) for name, d in model.named_vars_to_dims.items() if name in variables and all(d)}
         coords = {name: list(values) for name, values in model.coords.items() if values is not None}
         groups = {"posterior": variables} | ({"sample_stats": self.stats} if self.stats else {})
         tree = az.from_dict(groups, coords=coords, dims=dims)
-        arrays = {
-            name: np.asarray(value) for name, value in data.items() if np.ndim(value) or np.isscalar(value)
-        }
         tree["observed_data"] = xr.Dataset(
-            {n: ([f"{n}_dim_{i}" for i in range(a.ndim)], a) for n, a in arrays.items()}
+            {n: ([f"{n}_dim_{i}" for i in range(a.ndim)], a) for n, a in _arrays(data).items()}
         )
         try:
             pointwise, kept = self.log_likelihood()

@@ -18,7 +18,10 @@ from misspec.analysis.report.document import Picture, Report, Reportable, Sectio
 from misspec.analysis.tables import Table, number
 from misspec.errors import InputError, listing
 from misspec.inference.arguments import Signature, copied
-from misspec.inference.compiler.graph import ModelGraph, has_flat_prior, reassemble, snapshot
+from misspec.inference.compiler.assembly import reassemble
+from misspec.inference.compiler.graph import ModelGraph, has_flat_prior, snapshot
+from misspec.inference.compiler.idioms.precision import double_precision
+from misspec.inference.compiler.idioms.returned import as_plain_model, stated_by
 from misspec.inference.compiler.likelihood import Likelihood, Statement
 from misspec.inference.samplers import Sampler
 from misspec.models.math.numeric import python_function
@@ -82,15 +85,18 @@ class _FrozenPrior:
         return {name: value for name, value in vars(self).items() if name not in ("_model", "_draw")}
 
     def _build(self, data: Mapping[str, Any]) -> pm.Model:
-        return self._factory(**copied(Signature(self._factory).pick(data)))
+        given = Signature(self._factory).pick(data)
+        return as_plain_model(stated_by(lambda: self._factory(**copied(given))))
 
     @cached_property
+    @double_precision()
     def _model(self) -> pm.Model:
         model = self._build(self._example)
         # A factory may hand back this very model again, with other data in it.
         return reassemble(model, snapshot([*model.named_vars.values(), *model.rvs_to_values.values()]))
 
     @cached_property
+    @double_precision()
     def _draw(self) -> tuple[list[str], Any, list[Any]]:
         model = self._model
         outputs: dict[str, Any] = {}

@@ -1,6 +1,6 @@
 """A PyMC factory with its sampler, as a method."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,8 @@ import pymc as pm
 from misspec.errors import InputError, describe, listing
 from misspec.inference.arguments import Signature
 from misspec.inference.batch import Batch, Context
-from misspec.inference.compiler.graph import ModelGraph, variable_names
+from misspec.inference.compiler.graph import ModelGraph, random_deterministics, variable_names
+from misspec.inference.compiler.idioms.precision import double_precision
 from misspec.inference.compiler.likelihood import Statement
 from misspec.inference.compiler.rebuilt import ModelParts
 from misspec.inference.estimands import Derived, DrawsByName, derive, takes_all_draws
@@ -53,6 +54,7 @@ class BayesianMethod(BaseMethod):
     def notes(self, context: Context) -> list[str]:
         return self._fitter.notes
 
+    @double_precision()
     def behaviour(self, context: Context) -> Any:
         model = self._source.build(self._example)
         parts = ModelParts(model)
@@ -67,12 +69,15 @@ class BayesianMethod(BaseMethod):
             raise InputError(f"Method {name!r}: {error}") from None
         return graph
 
+    @double_precision()
     def estimable(self, name: str, context: Context) -> Estimable:
         found = None
         for id_, data in zip(context.pilot.ids.tolist(), context.pilot.data, strict=True):
             model = attempt(partial(self._source.build, data), id_)
             if isinstance(model, Failure):
+                found = found or Estimable(error=model.reason, traceback=model.traceback)
                 continue
+            self._refuse_draws(name, model, context.shapes)
             self._check(name, model, data)
             try:
                 found = self._estimable_in(name, model, data, context.shapes)
@@ -81,6 +86,17 @@ class BayesianMethod(BaseMethod):
             if not found.error and found.covers(context.shapes):
                 break
         return found or Estimable(error="the scenario gave no data")
+
+    def _refuse_draws(self, method: str, model: pm.Model, wanted: Collection[str]) -> None:
+        """One draw at each of a sampler's points, which may be few and weighted, is no posterior."""
+        derived = self._source.derived
+        taken = {name for function in derived.values() for name in Signature(function).names}
+        for name in (variable.name for variable in random_deterministics(model)):
+            if name in taken or (name in wanted and name not in derived):
+                raise InputError(
+                    f"Method {method!r} cannot score {name!r}, a Deterministic with a random draw in it. "
+                    f"Make the draw a variable of the model, as in `pm.Normal({name!r}, mu, sigma)`."
+                )
 
     def _check(self, method: str, model: pm.Model, data: Mapping[str, Any]) -> None:
         if not model.free_RVs:

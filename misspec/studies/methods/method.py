@@ -5,11 +5,10 @@ from dataclasses import is_dataclass
 from functools import partial
 from typing import Any
 
-import pymc as pm
-
 from misspec.errors import InputError, check_choice
 from misspec.inference.arguments import Signature
 from misspec.inference.batch import Batch, Context
+from misspec.inference.compiler.idioms.returned import is_model
 from misspec.inference.compiler.likelihood import Statement
 from misspec.inference.isolation import attempt, with_warnings
 from misspec.inference.posterior.outcomes import Failure, Outcome
@@ -65,7 +64,7 @@ class Method(BaseMethod):
         likelihood: str | Sequence[str] | None = None,
         same_subjects: Sequence[Sequence[str]] | None = None,
     ) -> None:
-        if isinstance(function, pm.Model | BaseMethod) or not callable(function):
+        if is_model(function) or isinstance(function, BaseMethod) or not callable(function):
             kind = type(function).__name__
             raise InputError(f"A method must be a function that takes the data, not a {kind}.")
         if isinstance(sampler, type):
@@ -102,7 +101,7 @@ class Method(BaseMethod):
             )
             if isinstance(found, Failure):
                 continue
-            if not isinstance(found[0], pm.Model):
+            if not is_model(found[0]):
                 return PlainMethod(self.function)
             example = batch.data[place]
             return BayesianMethod(

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from pytensor.graph import FunctionGraph, clone_replace
+import pytensor.tensor as pt
+from pytensor.graph import FunctionGraph, clone_replace, node_rewriter
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.tensor.math import Dot
 
 from misspec.inference.compiler.backends.rewrites import make_safe, simplify
 from misspec.inference.derivatives import slopes
@@ -29,6 +32,16 @@ class Program(Protocol):
         """The first output and its gradient at points[row, parameter]."""
 
 
+@node_rewriter([Dot])
+def _state_inner_length(fgraph: FunctionGraph, node: Any) -> list[Tensor] | None:
+    """Coefficients with `dims` have an open length, and JAX will not broadcast one row of such an array."""
+    left, right = node.inputs
+    inner = left.type.shape[1] or right.type.shape[0]
+    if left.type.shape[1] == right.type.shape[0]:
+        return None
+    return [node.op(pt.specify_shape(left, (None, inner)), pt.specify_shape(right, (inner, None)))]
+
+
 def detached(
     point: Tensor, slots: Sequence[Tensor], outputs: Sequence[Tensor], rewrite: bool = True
 ) -> FunctionGraph:
@@ -37,6 +50,7 @@ def detached(
     fgraph = FunctionGraph(list(inputs.values()), clone_replace(list(outputs), inputs))
     if rewrite:
         simplify(fgraph)
+        in2out(_state_inner_length, ignore_newtrees=True).rewrite(fgraph)
     else:
         make_safe(fgraph)
     return fgraph
