@@ -17,6 +17,7 @@ from misspec.errors import InputError, listing
 
 _UNCHANGEABLE = (int, float, str, bytes, np.generic, type(None), Variable)
 _CONTAINERS = (np.ndarray, list, tuple, dict, set, pd.Series, pd.DataFrame)
+_FRAME_NAMES = ("data", "df", "frame")
 _LARGEST_COPIED_SETTING = 2**20  # bytes
 _LIBRARY_FOLDERS = (
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
@@ -49,9 +50,11 @@ class Signature:
         missing = [name for name in self.names if name not in known and name not in self.defaults]
         if missing:
             sources = "; ".join(f"{source}: {listing(names, 40)}" for source, names in offered.items())
+            frames = [name for name in missing if name in _FRAME_NAMES]
+            hint = f" To pass a DataFrame whole, name it: {{{frames[0]!r}: frame}}." if frames else ""
             raise InputError(
                 f"{who} takes {listing(map(repr, missing))}, which nothing supplies. "
-                f"Valid names are {sources}."
+                f"Valid names are {sources}.{hint}"
             )
 
 

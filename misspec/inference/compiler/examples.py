@@ -32,6 +32,8 @@ class Survey:
     is_padded: bool
     """Whether they share more templates if the number of their rows is left open."""
     parameters_vary: bool
+    most_parameters: int
+    """Roughly, and counting only those in vectors."""
     is_changeable: bool
     """Whether, beyond the number of their parameters, they take too many forms to compile each."""
     shortcut: Shortcut | None
@@ -67,6 +69,7 @@ class Examples:
             list(zip(datasets, parts, strict=True)),
             is_padded,
             parameters_vary=len(set(parameters)) > 1,
+            most_parameters=max(map(sum, parameters), default=0),
             is_changeable=_forms(parts) - len(set(parameters)) >= _MOST_SHAPES,
             shortcut=Shortcut.learn([pair for pair in zip(specs, parts, strict=True) if is_bambi(pair[0])]),
         )

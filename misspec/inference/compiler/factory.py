@@ -27,6 +27,7 @@ from misspec.inference.compiler.template import Backend, Template
 
 _LARGEST_UNCOMPILED = 20_000
 _MOST_TEMPLATES = 200
+_MANY_PARAMETERS = 8  # in vectors; such a model may need chains, which take seconds uncompiled
 _REBUILT = "it is rebuilt for each data set, as"
 _NOT_NUMBERS = (
     f"{_REBUILT} the data are not all numbers without gaps. Where they are labels, have the generator give "
@@ -34,6 +35,7 @@ _NOT_NUMBERS = (
 )
 _USE_TENSORS = "For full speed, do that step with `pm.math`, or in the generator"
 _BAMBI = "Bambi reads its formula for each data set. The same model written in PyMC would spare that"
+_EACH_LENGTH = "it is prepared anew for each length of the data"
 _EACH_SIZE = "it is compiled anew for each number of parameters, as when the number of groups or gaps changes"
 _CHANGEABLE = (
     "its graph changes with the data, and is prepared anew for each form that it takes. Pass data to a "
@@ -63,8 +65,9 @@ def _where(error: BaseException) -> str:
 
 
 def _backend_for_each_length(examples: Examples) -> Backend:
-    """A model with parameters for each row is large enough to repay compiling for each length."""
-    return "jax" if examples.survey.parameters_vary else "python"
+    """Only a model with many parameters repays compiling for each length."""
+    survey = examples.survey
+    return "jax" if survey.parameters_vary or survey.most_parameters >= _MANY_PARAMETERS else "python"
 
 
 class CompiledFactory:
@@ -175,7 +178,7 @@ class CompiledFactory:
             return None
         if examples.varying and not padded:
             self._why_rebuilt = ""
-            self._note(_EACH_SIZE if backend == "jax" else "it is prepared anew for each length of the data")
+            self._note(_EACH_SIZE if examples.survey.parameters_vary else _EACH_LENGTH)
         return template
 
     def _passes_on(self, template: Template, alike: Sequence[tuple[Arguments, Data]]) -> bool:
@@ -195,9 +198,10 @@ class CompiledFactory:
             parts = examples.padded_parts(model, data) if survey.is_padded else ModelParts(model, ())
         template = self._rebuilt_template(data, parts, examples, backend)
         if not template and parts.lengths:
-            parts, backend = ModelParts(self.build(data), ()), "python"
-            template = self._rebuilt_template(data, parts, examples, backend)
-        if backend == "python" or not template:
+            self._note(_EACH_LENGTH)
+            parts = ModelParts(self.build(data), ())
+            template = self._rebuilt_template(data, parts, examples, _backend_for_each_length(examples))
+        if survey.is_changeable or not template:
             self._note(_CHANGEABLE)
         return Match(template, parts.values, parts.labels) if template else None
 
