@@ -122,7 +122,8 @@ class Quadrature:
                 [unbounded, resolved], ["the posterior looks improper", ""], "quadrature did not converge"
             )
             done = (resolved | (attempt == _MOST_ROUNDS - 1)) & ~empty
-            yield Failure(problem.ids[rows[empty]], "the density is zero wherever it was tried")
+            if empty.any():
+                yield Failure(problem.ids[rows[empty]], "the density is zero wherever it was tried")
             if done.any():
                 yield _draws(problem, rows[done], nodes[done], logp[done], reason[done])
             if (done | empty).all():
