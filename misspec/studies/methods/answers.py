@@ -83,9 +83,9 @@ class Answers(Fits):
                 outputs[name] = np.array([values[name].content for values in self._values], object)
                 continue
             if first.listed:
-                for coords in first.listed:
-                    column = [values[name].listed[coords] for values in self._values]
-                    outputs[Estimand(name, coords).label] = np.array(column)
+                for place in first.listed:
+                    numbers = [values[name].listed[place] for values in self._values]
+                    outputs[Estimand(name, place).label] = np.array(numbers)
                 continue
             marginal = self._marginal(name)
             means = marginal.estimate if isinstance(marginal, Reported) else marginal.summary(0.5, "hpd").mean

@@ -71,7 +71,7 @@ def _names_in(code: CodeType) -> set[str]:
 
 def _own_imports(code: CodeType) -> dict[str, ModuleType]:
     """The user's modules that a function imports for itself, which may not have been loaded yet."""
-    found = {}
+    found: dict[str, ModuleType] = {}
     for step in dis.get_instructions(code):
         if isinstance(step.argval, CodeType):
             found |= _own_imports(step.argval)
