@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint manual benchmarks
+.PHONY: demo test slow lint manual benchmarks
 
 demo: .venv/installed  ## Run the survival study, into results/survival
 	$(BIN)/misspec run survival
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 -m "not manual"
+	$(BIN)/pytest -q -n 2 -m "not manual and not slow"
+
+slow: .venv/installed-dev  ## The tests that run whole studies or long chains
+	$(BIN)/pytest -q -n 2 -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -45,8 +45,7 @@ def meta(p, y, se):
 
 def basket(p, y):
     theta = p[0] + jnp.exp(p[1]) * p[2:]
-    likelihood = jnp.sum(y * theta - 20 * jax.nn.softplus(theta))
-    return normal(p[0] + 1.7, 2) + half_normal(p[1], 1) + normal(p[2:]) + likelihood
+    return normal(p[0] + 1.7, 2) + half_normal(p[1], 1) + normal(p[2:]) + binomial(y, 20, theta)
 
 
 def mixed(family, groups, each):
@@ -85,6 +84,29 @@ def crossed(p, y):
     return half_normal(p[:2], 1) + normal(p[2], 5) + normal(p[4:]) + noise(y - eta.ravel(), p[3])
 
 
+def binomial(y, size, logit):
+    return jnp.sum(y * logit - size * jax.nn.softplus(logit))
+
+
+def frailty(p, time, event):
+    eta = p[1] + p[2] * (np.arange(300) % 2) + jnp.repeat(jnp.exp(p[0]) * p[4:], 12)
+    log_cumulative = eta + jnp.exp(p[3]) * jnp.log(time)
+    likelihood = jnp.sum(event * (p[3] + log_cumulative) - jnp.exp(log_cumulative))
+    return half_normal(p[0], 1) + normal(p[1:3], 2.5) + normal(p[3:]) + likelihood
+
+
+def stepped_wedge(p, y):
+    treated = np.arange(5) > np.arange(12)[:, None] // 3
+    eta = p[1:6] + p[6] * treated + jnp.exp(p[0]) * p[7:, None]
+    return half_normal(p[0], 1) + normal(p[1:7], 2.5) + normal(p[7:]) + binomial(y, 25, eta.ravel())
+
+
+def two_by_two_tables(p, control, treated):
+    baseline, delta = p[2:17], p[1] + jnp.exp(p[0]) * p[17:]
+    likelihood = binomial(control, 80, baseline) + binomial(treated, 80, baseline + delta)
+    return half_normal(p[0], 1) + normal(p[1:17], 2.5) + normal(p[17:]) + likelihood
+
+
 def of_groups(family, groups, each, replicates, peer_fits, tau=0.5):
     make = partial(h.mixed, family, groups, each, tau=tau)
     return Workload(make, mixed(family, groups, each), groups + 4, replicates, peer_fits)
@@ -102,6 +124,10 @@ WORKLOADS = {
     "slopes": Workload(h.varying_slopes, slopes(False), 45, 150, 10),
     "correlated slopes": Workload(partial(h.varying_slopes, correlated=True), slopes(True), 46, 60, 10),
     "crossed": Workload(h.crossed, crossed, 17, 150, 20),
+    # The sampler was not tuned on these.
+    "frailty": Workload(h.frailty, frailty, 29, 400, 8),
+    "stepped wedge": Workload(h.stepped_wedge, stepped_wedge, 19, 600, 10),
+    "2 by 2 tables": Workload(h.two_by_two_tables, two_by_two_tables, 32, 400, 10),
 }
 
 

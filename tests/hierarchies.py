@@ -149,3 +149,61 @@ def gamma_poisson(groups=15):
     return Hierarchy(
         lambda rng: ({"y": rng.poisson(4 * rng.gamma(3, 0.8, groups))}, {"alpha": 3, "beta": 1.25}), factory
     )
+
+
+def frailty(centred):
+    """Weibull times at 25 centres of 12 patients, censored at 2."""
+    centre, arm = np.repeat(np.arange(25), 12), np.arange(300) % 2
+
+    def generate(rng):
+        time = (rng.exponential(size=300) / np.exp(-0.5 - 0.4 * arm + rng.normal(0, 0.4, 25)[centre])) ** 0.8
+        return {"time": np.minimum(time, 2), "event": (time < 2) * 1.0}, {"effect": -0.4, "tau": 0.4}
+
+    def factory(time, event):
+        with pm.Model() as model:
+            u = effects("u", 0, pm.HalfNormal("tau", 1), 25, centred)
+            eta = pm.Normal("a", 0, 2.5) + pm.Normal("effect", 0, 2.5) * arm + u[centre]
+            shape = pm.LogNormal("shape", 0, 1)
+            log_cumulative = eta + shape * pm.math.log(time)
+            pm.Potential("obs", event * (pm.math.log(shape) + log_cumulative) - pm.math.exp(log_cumulative))
+        return model
+
+    return Hierarchy(generate, factory)
+
+
+def stepped_wedge(centred):
+    """Twelve clusters cross over in four steps, with 25 patients in each of five periods."""
+    cluster, period = np.indices((12, 5)).reshape(2, -1)
+    treated = period > cluster // 3
+
+    def generate(rng):
+        eta = -1 + 0.1 * period + 0.4 * treated + rng.normal(0, 0.3, 12)[cluster]
+        return {"y": rng.binomial(25, expit(eta))}, {"effect": 0.4, "tau": 0.3}
+
+    def factory(y):
+        with pm.Model() as model:
+            u = effects("u", 0, pm.HalfNormal("tau", 1), 12, centred)
+            eta = pm.Normal("period", 0, 2.5, shape=5)[period] + pm.Normal("effect", 0, 2.5) * treated
+            pm.Binomial("obs", 25, logit_p=eta + u[cluster], observed=y)
+        return model
+
+    return Hierarchy(generate, factory)
+
+
+def two_by_two_tables(centred):
+    """A meta-analysis of 15 trials with 80 patients an arm, each with a baseline of its own."""
+
+    def generate(rng):
+        baseline = rng.normal(-1, 0.5, 15)
+        risks = expit([baseline, baseline + rng.normal(-0.4, 0.25, 15)])
+        return dict(zip(["control", "treated"], rng.binomial(80, risks), strict=True)), {"effect": -0.4}
+
+    def factory(control, treated):
+        with pm.Model() as model:
+            baseline = pm.Normal("baseline", 0, 2.5, shape=15)
+            delta = effects("delta", pm.Normal("effect", 0, 2.5), pm.HalfNormal("tau", 1), 15, centred)
+            pm.Binomial("y0", 80, logit_p=baseline, observed=control)
+            pm.Binomial("y1", 80, logit_p=baseline + delta, observed=treated)
+        return model
+
+    return Hierarchy(generate, factory)

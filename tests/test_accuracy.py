@@ -28,6 +28,7 @@ def test_an_interval_leaves_its_exact_tail_at_any_level(level, replicates):
 
 
 @pytest.mark.parametrize("sampler", ["quadrature", "gibbs"])
+@pytest.mark.slow
 def test_other_samplers_work_harder_for_a_far_tail_too(sampler):
     result = run(weibull_times, Method(exponential, sampler), 1, level=0.99, interval="equal-tailed")
     for row in result.estimates.itertuples():

@@ -16,6 +16,7 @@ def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_survival_study_gives_its_files_and_four_verdicts(capsys):
     assert (
         main(
@@ -159,6 +160,7 @@ def test_an_error_in_a_sentence_cannot_cost_the_tables(monkeypatch, capsys):
     assert capsys.readouterr().out == ""
 
 
+@pytest.mark.slow
 def test_showing_the_survival_study_fits_nothing(monkeypatch):
     result = misspec.survival_study(1.5, 50, "right").run(3, workers=1, progress=False)
     monkeypatch.setattr(misspec.Study, "run", lambda *_, **__: pytest.fail("a study was run"))

@@ -211,6 +211,7 @@ def test_every_model_serves_as_a_truth_and_as_a_method(name):
     assert get_family(name).extrapolation.endswith(".")
 
 
+@pytest.mark.slow
 def test_flexible_models_cover_a_bathtub_that_the_weibull_misses():
     truth, times = Truth(lambda t: 1.2 * np.exp(-3 * t) + 0.03 * t**2, label="bathtub"), [0.5, 1, 2, 3, 4]
     methods = {

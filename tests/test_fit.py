@@ -66,6 +66,7 @@ def test_the_log_likelihood_at_flexsurvs_estimate_equals_theirs(dataset, covaria
 
 
 @pytest.mark.parametrize(("dataset", "covariates"), flexsurv_fits.ANALYSES)
+@pytest.mark.slow
 def test_posterior_medians_are_close_to_flexsurvs_estimates(dataset, covariates, reference):
     gaps = flexsurv_fits.gaps(reference, dataset, covariates)
     assert set(gaps["family"]) == set(FAMILIES)
@@ -110,6 +111,7 @@ def test_the_weibull_posterior_for_lung_is_centred_on_flexsurvs_estimates():
         assert abs(draws[name].median() - theirs) < 0.35 * draws[name].std()
 
 
+@pytest.mark.slow
 def test_where_we_differ_from_flexsurv_so_does_the_exact_posterior(reference):
     found = flexsurv_fits.channing_gengamma(reference)
     assert (found["ours"] - found["exact"]).abs().max() < 0.15
@@ -251,6 +253,7 @@ def test_discounting_days_as_years_is_refused():
         misspec.fit(misspec.example(), "time", "status", discount=0.035)
 
 
+@pytest.mark.slow
 def test_a_stress_test_finds_that_the_exponential_fails_beyond_follow_up():
     data = pd.DataFrame(Truth("weibull", shape=2.5, scale=2).sample(np.random.default_rng(0), 150, 1.5, 0.1))
     result = misspec.stress(
@@ -275,6 +278,7 @@ def test_a_stress_test_finds_that_the_exponential_fails_beyond_follow_up():
     assert "least bad worst case" in repr(result)
 
 
+@pytest.mark.slow
 def test_a_stress_test_with_covariates_scores_each_arm_and_their_difference():
     drawn = Truth("exponential", rate=[1, 0.4]).sample(np.random.default_rng(0), 300, 2)
     # Labels with commas and brackets show that no estimand is parsed back from its text.

@@ -148,6 +148,7 @@ def test_two_workers_equal_one_even_if_a_worker_is_killed(tmp_path, unbroken):
         assert_same(run(make_study(hook=dies_once(tmp_path / "died")), workers=2), unbroken)
 
 
+@pytest.mark.slow
 def test_dask_equals_one_worker_even_if_a_worker_is_killed(tmp_path, unbroken):
     from distributed import Client, LocalCluster
 
@@ -173,6 +174,7 @@ study.run(1500, out=sys.argv[1], workers=int(sys.argv[2]), progress=False)
 """
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard_survives_sigkill_and_resumes_on_workers(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     command = [sys.executable, tmp_path / "script.py", tmp_path / "out"]

@@ -44,6 +44,7 @@ def test_pseudo_true_rates_match_their_closed_form():
     assert measure(result, "coverage", **where).value < 0.05 < 0.99 < against["value"].item()
 
 
+@pytest.mark.slow
 def test_repairs_restore_coverage_of_the_pseudo_true_rate():
     result = weibull_study(["sandwich", "tempered"]).run(1000, seed=1, workers=1, progress=False)
     assert measure(result, "coverage", shape=0.5, method="plain").value == pytest.approx(0.62, abs=0.05)
@@ -186,6 +187,7 @@ def test_calibration_catches_a_planted_fault(sampler, caught_by):
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "piecewise", "weibull-mixture", "exponential-cure"])
+@pytest.mark.slow
 def test_calibration_passes_for_the_survival_models(family):
     data = Truth("weibull", shape=1, scale=1).sample(np.random.default_rng(0), 40, 3)
     model = SurvivalModel(family, median=False)

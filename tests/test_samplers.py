@@ -42,6 +42,7 @@ def test_every_sampler_agrees_with_the_conjugate_posterior(sampler):
 
 
 @pytest.mark.parametrize("sampler", GENERAL)
+@pytest.mark.slow
 def test_every_sampler_agrees_with_quadrature_on_the_weibull(sampler):
     assert_within_monte_carlo_error(run(small_data, Method(small, sampler), 2), exact_weibull)
 

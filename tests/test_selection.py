@@ -210,6 +210,7 @@ EXPECTED = {
 }
 
 
+@pytest.mark.slow
 def test_the_study_reproduces_the_known_tables():
     found = tables(misspec.winners_curse_study().run(20_000, seed=1, workers=1, progress=False))
     for title, rows in EXPECTED.items():
