@@ -9,12 +9,16 @@ from pytensor.graph import node_rewriter
 from pytensor.graph.rewriting.basic import in2out
 from scipy import stats
 
+import hierarchies
 import misspec
 from examples import assert_same, run
 from hard_posteriors import errors, on_grid
 from misspec import Method
+from misspec.inference.compiler.audit import agrees
 from misspec.inference.compiler.backends import program
 from misspec.inference.compiler.backends.rewrites import simplify, tune_for_xla
+from misspec.inference.compiler.graph import ModelGraph
+from misspec.inference.compiler.template import Template
 from misspec.models.math.numeric import python_function
 
 PRIORS = [
@@ -332,3 +336,10 @@ def test_the_exact_sampler_takes_each_data_sets_own_settings(factory, name, valu
             odds = stats.norm.pdf(3.4, 0, np.hypot(1, value)) / stats.norm.pdf(3.4)
             exact = odds / (1 + odds) * 3.4 * value**2 / (1 + value**2)
         assert summary["mean"].item() == pytest.approx(exact, abs=2e-3)
+
+
+def test_pymcs_own_rounding_at_a_huge_logit_is_no_disagreement():
+    factory, data = hierarchies.basket(centred=False).factory, {"y": np.array([10, 10, 2, 3, 2])}
+    template = Template(ModelGraph(factory(**data)), "jax")
+    assert agrees(template, [], factory(**data), seed=31)
+    assert not agrees(template, [], factory(data["y"] + [0, 0, 0, 0, 1]), seed=31)

@@ -16,6 +16,7 @@ from misspec.models.math.numeric import PYTHON_MODE, python_function
 _REACHES = np.array([0.01, 0.1, 0.5, 1, -1, 3, -3])  # of the trial points, from the initial point
 _POINTS = 32  # enough to go through the kernel that the samplers use
 _UNDERFLOW = 30  # this far below the best point, PyMC may have rounded a density to zero
+_FEWEST_TURNS = 3  # changes of sign that show an error to be rounding
 _EARLY_AUDITS = (1, 64, 1024)  # data sets served
 _AUDIT_EVERY = 4096
 _STABILISED = Mode(PYTHON_MODE.linker, "fast_compile")
@@ -66,14 +67,27 @@ def agrees(template: Template, data: Data, model: pm.Model, seed: int = 0) -> bo
 
     row = np.zeros(1, int)
     density = template.program("logp", lambda graph: [graph.logp])
-    padded = np.resize(points, (_POINTS if template.backend == "jax" else len(points), ordinary.dimension))
-    ours = density(density.load([data]), row, padded[None])[0][0, : len(points)]
+    loaded = density.load([data])
+
+    def our_density(at: np.ndarray) -> np.ndarray:
+        padded = np.resize(at, (_POINTS if template.backend == "jax" else len(at), ordinary.dimension))
+        return density(loaded, row, padded[None])[0][0, : len(at)]
+
+    def is_rounding(point: np.ndarray) -> bool:
+        """PyMC's log(1 - p) has few digits left at a logit of 34. Such errors change sign; ours would not."""
+        nearby = points[0] + np.linspace(0.95, 1, _POINTS)[:, None] * (point - points[0])
+        errors = our_density(nearby) - [reference(near)[0] for near in nearby]
+        return np.count_nonzero(np.diff(np.sign(errors[np.isfinite(errors)]))) >= _FEWEST_TURNS
+
+    ours = our_density(points)
     if not _same_density(ours, theirs).all():
         # PyMC makes its graphs stable before it runs them, which is slow, and seldom matters here.
         with warnings.catch_warnings(action="ignore"):
             stable = pm.compile([ordinary.point], logp, mode=_STABILISED)
         theirs = np.array([stable(point) for point in points], float)
-        if not _same_density(ours, theirs).all():
+        differs = ~_same_density(ours, theirs)
+        is_far = np.maximum(ours, theirs) < theirs.max() - _UNDERFLOW
+        if (differs & ~is_far).any() or not all(map(is_rounding, points[differs])):
             return False
 
     variables = template.program("audit", lambda graph: graph.variables(names), quick=True)
