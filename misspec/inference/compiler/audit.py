@@ -77,7 +77,7 @@ def agrees(template: Template, data: Data, model: pm.Model, seed: int = 0) -> bo
         """PyMC's log(1 - p) has few digits left at a logit of 34. Such errors change sign; ours would not."""
         nearby = points[0] + np.linspace(0.95, 1, _POINTS)[:, None] * (point - points[0])
         errors = our_density(nearby) - [reference(near)[0] for near in nearby]
-        return np.count_nonzero(np.diff(np.sign(errors[np.isfinite(errors)]))) >= _FEWEST_TURNS
+        return bool(np.count_nonzero(np.diff(np.sign(errors[np.isfinite(errors)]))) >= _FEWEST_TURNS)
 
     ours = our_density(points)
     if not _same_density(ours, theirs).all():
