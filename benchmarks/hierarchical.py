@@ -17,11 +17,10 @@ if __name__ == "__main__":
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 import hierarchies as h
 import peers
-from per_fit import ours
+from per_fit import ours, tabulate
 
 Workload = namedtuple("Workload", "make log_density dimension replicates peer_fits")
 
@@ -148,9 +147,4 @@ def compare(name, with_nutpie=True):
 
 
 if __name__ == "__main__":
-    rows = []
-    for name in sys.argv[1:] or WORKLOADS:
-        rows.append(compare(name))
-        print(pd.Series(rows[-1]).to_json(double_precision=2), file=sys.stderr, flush=True)
-    print("Milliseconds for each further fit, and times BlackJAX")
-    print(pd.DataFrame(rows).round(2).to_string(index=False))
+    tabulate(compare, sys.argv[1:] or WORKLOADS)

@@ -105,10 +105,15 @@ def compare(name):
     return row
 
 
-if __name__ == "__main__":
+def tabulate(compare, names):
+    """Each workload's row as it comes, and then the table."""
     rows = []
-    for name in sys.argv[1:] or WORKLOADS:
+    for name in names:
         rows.append(compare(name))
         print(pd.Series(rows[-1]).to_json(double_precision=2), file=sys.stderr, flush=True)
-    print("Milliseconds for each further fit")
+    print("Milliseconds for each further fit. A column with an x is how many times faster ours is.")
     print(pd.DataFrame(rows).round(2).to_string(index=False))
+
+
+if __name__ == "__main__":
+    tabulate(compare, sys.argv[1:] or WORKLOADS)

@@ -135,14 +135,18 @@ def _numbers(name: str, value: Any, shape: Shape | None) -> Value:
     return _draws(name, value, shape) if own[0] >= _FEWEST_DRAWS else _limits([value])
 
 
+def coordinates(labels: Sequence[str], shape: Shape) -> list[tuple[str, ...]]:
+    """Each element's own label, or else its index."""
+    return [(label,) for label in labels] or [tuple(map(str, index)) for index in np.ndindex(shape)]
+
+
 def _listed(value: Any) -> dict[tuple[str, ...], float]:
     if isinstance(value, Mapping):
         value = pd.Series(value)
     with suppress(TypeError, ValueError):  # parts of unequal shapes
         numbers = np.asarray(value, float)
         if numbers.ndim and numbers.size <= _MOST_LISTED:
-            numbered = [tuple(map(str, index)) for index in np.ndindex(numbers.shape)]
-            return dict(zip(list(zip(labels_of(value))) or numbered, numbers.flat, strict=True))
+            return dict(zip(coordinates(labels_of(value), numbers.shape), numbers.flat, strict=True))
     return {}
 
 

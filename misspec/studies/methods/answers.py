@@ -13,7 +13,7 @@ from misspec.analysis.posterior.marginals import Laws, Marginals, Reported
 from misspec.inference.batch import Context
 from misspec.inference.isolation import attempt
 from misspec.inference.posterior.outcomes import Failure, Fits, Outcome
-from misspec.studies.methods.answer_forms import FORMS, Value, read
+from misspec.studies.methods.answer_forms import FORMS, Value, coordinates, read
 
 _HELD_CELLS = 2**21  # numbers kept before they are summarised
 
@@ -89,8 +89,7 @@ class Answers(Fits):
                 continue
             marginal = self._marginal(name)
             means = marginal.estimate if isinstance(marginal, Reported) else marginal.summary(0.5, "hpd").mean
-            numbered = [tuple(map(str, index)) for index in np.ndindex(first.shape)]
-            coords: list[Any] = list(zip(first.labels)) or numbered
+            coords = coordinates(first.labels, first.shape)
             for own, column in zip(coords, means.reshape(len(self), -1).T, strict=True):
                 outputs[Estimand(name, own).label] = column
         return outputs
