@@ -1,6 +1,6 @@
 """One compiled model on several data sets. It knows only numbers."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +9,10 @@ import numpy as np
 from misspec.inference.cache import Cache
 from misspec.inference.clock import compiling
 from misspec.inference.compiler.backends.program import Data, Program
-from misspec.inference.compiler.noncentred import NonCentredGraph, centred_effects
+from misspec.inference.compiler.changes.noncentred import NonCentredGraph, is_centred
+from misspec.inference.compiler.graph import ModelGraph
 from misspec.inference.compiler.template import Outputs, Template
+from misspec.inference.starts import nearer_the_data
 
 
 class Density:
@@ -54,7 +56,13 @@ class Density:
 
     def logp_and_gradient(self, points: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
         """The same with its gradient, at one point for each row."""
-        program, loaded = self._program("logp", lambda graph: [graph.logp])
+        return self.gradient("logp", lambda graph: [graph.logp], points, rows)
+
+    def gradient(
+        self, key: Hashable, total: Outputs, points: np.ndarray, rows: np.ndarray
+    ) -> list[np.ndarray]:
+        """Any one number of the model's graph with its gradient, at one point for each row."""
+        program, loaded = self._program(key, total)
         return program.gradient(loaded, rows, points)
 
     def variables(self, names: Sequence[str], points: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -66,25 +74,31 @@ class Density:
 
     @cached_property
     def start(self) -> np.ndarray:
-        """The model's initial point for each data set."""
+        """The model's initial point for each data set, moved to the data if a flat prior left it far away."""
         if (fixed := self.template.fixed_start) is not None:
-            return np.tile(fixed, (len(self), 1))
-        anywhere = np.zeros((len(self), 1, self.dimension))
-        return self.evaluate("start", lambda graph: [graph.start], anywhere, self.rows)[0][:, 0]
+            start = np.tile(fixed, (len(self), 1))
+        else:
+            anywhere = np.zeros((len(self), 1, self.dimension))
+            start = self.evaluate("start", lambda graph: [graph.start], anywhere, self.rows)[0][:, 0]
+        return nearer_the_data(self.logp, start, np.flatnonzero(self.graph.is_flat & ~self.graph.is_discrete))
 
     def prior_draws(self, row: int, count: int) -> np.ndarray:
         """Seeded draws of the point from one data set's prior."""
         with compiling():
             return self.graph.prior_draws(self.datasets[row], count)
 
+    def changed(
+        self, key: Hashable, change: Callable[[ModelGraph], ModelGraph], extras: Sequence[Data] | None = None
+    ) -> "Density":
+        """The same data sets under a changed graph, with `extras` for its new slots. `key` names it."""
+        template = self.template.once(key, lambda: Template(change(self.graph), self.template.backend))
+        pairs = zip(self.datasets, extras or [()] * len(self), strict=True)
+        template.capacity = self.template.capacity
+        return Density(template, [[*data, *own] for data, own in pairs])
+
     @cached_property
     def non_centred(self) -> "Density | None":
         """The same posteriors with each hierarchy's effects standardised, if the model has any to do."""
-
-        def build() -> Template | None:
-            if isinstance(self.graph, NonCentredGraph) or not centred_effects(self.graph.model):
-                return None
-            return Template(NonCentredGraph(self.graph), self.template.backend)
-
-        template = self.template.once("non-centred", build)
-        return Density(template, self.datasets) if template else None
+        if not self.template.once("is centred", lambda: is_centred(self.graph)):
+            return None
+        return self.changed("non-centred", NonCentredGraph)

@@ -10,10 +10,12 @@ import pymc as pm
 
 from misspec.inference.arguments import Signature
 from misspec.inference.batch import Batch, Context
+from misspec.inference.compiler.backends.program import Data
 from misspec.inference.compiler.examples import Examples
 from misspec.inference.compiler.factory import CompiledFactory, Match
 from misspec.inference.compiler.idioms.precision import in_double_precision
 from misspec.inference.compiler.likelihood import Likelihood, Statement
+from misspec.inference.compiler.template import Template
 from misspec.inference.density import Density
 from misspec.inference.estimands import Derived
 from misspec.inference.isolation import attempt, isolated
@@ -85,7 +87,7 @@ class Fitter:
             if isinstance(match, Failure):
                 failures.append(match)
             else:
-                by_data[id(data)] = groups[match.template, match.labels][place] = match
+                by_data[id(data)] = groups[match.template, match.labels, match.gaps][place] = match
         matched = [(batch.take(list(group)), list(group.values())) for group in groups.values()]
         for part, matches in matched:
             arguments = [self._signature.pick(data) for data in part.data]
@@ -94,11 +96,10 @@ class Fitter:
 
     @cached_property
     def _pilot(self) -> Pilot:
-        densities = []
+        datasets: dict[Template, list[Data]] = defaultdict(list)
         for _, matches in self._match(self._context.pilot)[0]:
-            template = matches[0].template
-            densities.append(Density(template, [match.values for match in matches[: template.capacity]]))
-        return Pilot(densities)
+            datasets[matches[0].template] += [match.values for match in matches]
+        return Pilot([Density(template, own[: template.capacity]) for template, own in datasets.items()])
 
     def problems(self, batch: Batch) -> Iterator[Problem | Failure]:
         """The batch's data sets, grouped by the compiled model that serves them."""
@@ -117,7 +118,12 @@ class Fitter:
             for first in range(0, len(group), template.capacity):
                 chunk = slice(first, first + template.capacity)
                 yield Problem(
-                    Density(template, datasets[chunk]), group.take(chunk), self.source, pilot, labels
+                    Density(template, datasets[chunk]),
+                    group.take(chunk),
+                    self.source,
+                    pilot,
+                    labels,
+                    dict(matches[0].gaps),
                 )
 
     def fit(self, batch: Batch) -> Iterator[Outcome]:

@@ -18,6 +18,8 @@ from misspec.inference.estimands import Derived, DrawsByName, derive
 from misspec.inference.isolation import take_in_hand
 from misspec.inference.posterior.outcomes import Outcome
 
+_FEWEST_TRIED, _MOST_TRIED = 3, 6
+
 
 class Sampler(Protocol):
     def sample(self, problem: "Problem") -> Iterable[Outcome]:
@@ -33,6 +35,18 @@ class Pilot:
 
     def decide[T](self, key: Hashable, rule: Callable[["Pilot"], T]) -> T:
         return self._choices.once(key, lambda: rule(self))
+
+    def example(self, density: Density) -> Density | None:
+        """Its data sets that have the same parameters as some others."""
+        return next((own for own in self.densities if own.graph.shapes == density.graph.shapes), None)
+
+    def trial[T](self, density: Density, rule: Callable[[Density, "Pilot"], T]) -> T | None:
+        """A rule's verdict on a few such data sets. None if there are too few to speak for the others."""
+        example = self.example(density)
+        if example is None or len(example) < _FEWEST_TRIED:
+            return None
+        key = rule, *density.graph.shapes
+        return self.decide(key, lambda pilot: rule(example.take(example.rows[:_MOST_TRIED]), pilot))
 
     def __len__(self) -> int:
         return sum(map(len, self.densities))
@@ -63,6 +77,8 @@ class Problem:
     source: Source
     pilot: Pilot
     labels: Mapping[str, Sequence[str]]
+    gaps: Mapping[str, int] = field(default_factory=dict)
+    """How many elements are real, in each imputed variable that has spare ones."""
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -141,15 +157,27 @@ class Problem:
         """The model's variables and the method's estimands."""
         return list(dict.fromkeys([*variable_names(self.density.graph.model), *self.source.derived]))
 
+    @property
+    def is_spare(self) -> np.ndarray:
+        """Whether each coordinate of the point is no part of the user's model."""
+        graph, is_spare = self.density.graph, np.zeros(self.dimension, bool)
+        for name, count in self.gaps.items():
+            is_spare[np.flatnonzero(graph.coordinates_of([graph.model[name]]))[count:]] = True
+        return is_spare
+
+    def _variables(self, names: Sequence[str], points: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
+        found = self.density.variables(names, points, rows)
+        return found | {name: found[name][..., :count] for name, count in self.gaps.items() if name in found}
+
     def values(self, names: Sequence[str], points: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Some of those at some points, with the shape (row, point, ...)."""
         derived = self.source.derived
-        variables = self.density.variables([name for name in names if name not in derived], points, rows)
+        variables = self._variables([name for name in names if name not in derived], points, rows)
         available = variable_names(self.density.graph.model)
 
         def fetch(place: int, name: str) -> np.ndarray:
             if name not in variables:
-                variables.update(self.density.variables([name], points, rows))
+                variables.update(self._variables([name], points, rows))
             return variables[name][place]
 
         def derived_values(function: Callable[..., Any]) -> np.ndarray:

@@ -22,6 +22,7 @@ _SMALLEST_ATOM = 0.02  # lighter ties are taken for a chain's rejections
 _WIDE_SD = 0.33  # an SD as a share of the central 95%, which is 0.26 for a normal
 _LARGEST_SHARE = 0.1  # of the variance, from one point
 _LARGEST_PULL = 0.004  # of one point on the mean, as a share of the central 95%
+_CURABLE_PULL = 4 * _LARGEST_PULL  # more points mend a light, far mode, but not a tail that has no mean
 
 type Bounds = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """Given data sets, elements, and a mask of each one's outer draws: the bound beyond those, or NaN."""
@@ -58,7 +59,7 @@ def _sorting_order(values: np.ndarray) -> np.ndarray:
     return keys
 
 
-def _quantiles(values: np.ndarray, weights: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+def weighted_quantiles(values: np.ndarray, weights: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     order = _sorting_order(values)
     order += np.arange(len(values))[:, None] * values.shape[1]
     ordered, masses = values.take(order, mode="clip"), weights.take(order, mode="clip")
@@ -152,15 +153,15 @@ class WeightedDraws:
             is_near = (gap > 0) & (gap <= side * (ends[rows] - inner) / 2)
             ends[rows[is_near]] = bound[is_near]
 
-    def _rests_on_few(self, mean: np.ndarray, sd: np.ndarray, width: np.ndarray) -> np.ndarray:
-        """Whether one point sets much of the mean and the variance, as in a tail that has no mean."""
-        doubtful = np.zeros(len(mean), bool)
+    def _lone_pull(self, mean: np.ndarray, sd: np.ndarray, width: np.ndarray) -> np.ndarray:
+        """Where one point sets much of the variance: the most that any moves the mean, over `width`."""
+        found = np.zeros(len(mean))
         rows = np.flatnonzero((sd > _WIDE_SD * width) & (width > 0) & np.isfinite(mean))
         apart = np.abs(self.values[rows] - mean[rows, None])
         pull = self.weights[rows] * apart
         is_heavy = ~((pull * apart).max(axis=1) < _LARGEST_SHARE * sd[rows] ** 2)
-        doubtful[rows] = is_heavy & (pull.max(axis=1) > _LARGEST_PULL * width[rows])
-        return doubtful
+        found[rows] = np.where(is_heavy, pull.max(axis=1) / width[rows], 0)
+        return found
 
     @np.errstate(all="ignore")
     def summary(self, level: float, kind: IntervalKind) -> Summary:
@@ -171,7 +172,7 @@ class WeightedDraws:
         sd = np.where(np.isinf(mean), np.inf, np.sqrt(np.vecdot(weights, deviations)))
         edge = min(_EDGE, (1 - level) / 100)
         starts = np.linspace(edge, 1 - level - edge, _STARTS)
-        quantiles = _quantiles(values, weights, np.concatenate([starts, starts + level, _SCREEN]))
+        quantiles = weighted_quantiles(values, weights, np.concatenate([starts, starts + level, _SCREEN]))
         if self.whole_numbers:
             quantiles = np.round(quantiles)
         lows, highs, screen = np.split(quantiles, [_STARTS, 2 * _STARTS], axis=1)
@@ -191,8 +192,10 @@ class WeightedDraws:
             self._reach_bound(sets.lower, lows, -1)
             self._reach_bound(sets.upper, highs[:, ::-1], 1)
         summary = Summary(mean, screen[:, len(_SCREEN) // 2], sd, sets)
-        if (doubtful := self._rests_on_few(mean, sd, screen[:, -2] - screen[:, 1])).any():
+        pull = self._lone_pull(mean, sd, screen[:, -2] - screen[:, 1])
+        if (doubtful := pull > _LARGEST_PULL).any():
             summary.reasons = np.where(doubtful, "its mean rests on a few points far in a tail", "")
+            summary.wants_points = doubtful & (pull < _CURABLE_PULL)
         return summary
 
 
@@ -216,7 +219,9 @@ def _irregular_set(values: np.ndarray, weights: np.ndarray, level: float) -> HPD
     pieces = [(point, point) for point in distinct[atoms]] if included else []
     if share > 0:
         rest = masses[~is_atom] / masses[~is_atom].sum()
-        edges = _quantiles(distinct[None, ~is_atom], rest[None], np.linspace(_EDGE, 1 - _EDGE, _CELLS + 1))[0]
+        edges = weighted_quantiles(
+            distinct[None, ~is_atom], rest[None], np.linspace(_EDGE, 1 - _EDGE, _CELLS + 1)
+        )[0]
         valleys = _valleys(np.diff(edges), float(effective_size(rest)))
         if not valleys and not is_atom.any():
             return None

@@ -23,6 +23,8 @@ class Summary:
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     reasons: np.ndarray | None = None
     """Why a row's numbers are missing or in doubt, or "" for one that is sound."""
+    wants_points: np.ndarray | None = None
+    """The rows whose doubt a few times as many points might settle."""
 
 
 class Marginals(Protocol):

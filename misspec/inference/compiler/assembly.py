@@ -18,16 +18,21 @@ def parts_of(model: pm.Model) -> list[Tensor]:
     return [*model.basic_RVs, *model.potentials, *model.deterministics, *values]
 
 
-def replaced_parts(model: pm.Model, replacements: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+def replaced(outputs: Iterable[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
     """Only what depends on a replacement is copied. `graph_replace` may copy a variable for one use of it."""
-    parts = parts_of(model)
+    outputs = list(outputs)
     new = dict(replacements)
-    for node in toposort(parts, blockers=replacements):
+    for node in toposort(outputs, blockers=replacements):
         if any(given in new for given in node.inputs):
             twin = node.clone_with_new_inputs([new.get(given, given) for given in node.inputs])
             for output, copied in zip(node.outputs, twin.outputs, strict=True):
                 new.setdefault(output, copied)
-    return {part: new.get(part, part) for part in parts}
+    return [new.get(output, output) for output in outputs]
+
+
+def replaced_parts(model: pm.Model, replacements: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    parts = parts_of(model)
+    return dict(zip(parts, replaced(parts, replacements), strict=True))
 
 
 def assemble(

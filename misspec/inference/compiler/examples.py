@@ -10,8 +10,10 @@ import pymc as pm
 
 from misspec.inference.compiler.idioms.bambi_models import is_bambi
 from misspec.inference.compiler.idioms.bambi_shortcut import Shortcut
+from misspec.inference.compiler.idioms.gaps import gap_counts, with_spare_gaps
 from misspec.inference.compiler.idioms.returned import as_plain_model
 from misspec.inference.compiler.rebuilt import ModelParts, parameter_lengths, row_counts
+from misspec.inference.compiler.slots import room_for
 
 type Arguments = Mapping[str, Any]
 
@@ -31,6 +33,8 @@ class Survey:
     """Of each data set that has a model."""
     is_padded: bool
     """Whether they share more templates if the number of their rows is left open."""
+    rooms: Mapping[str, int]
+    """The least length of each imputed variable whose number of gaps varies."""
     parameters_vary: bool
     most_parameters: int
     """Roughly, and counting only those in vectors."""
@@ -56,23 +60,32 @@ class Examples:
 
     @cached_property
     def survey(self) -> Survey:
+        first, gaps = self._survey({})
+        counts = {name: {own.get(name, 0) for own in gaps} for name in set().union(*gaps)}
+        rooms = {name: room_for(max(own) + 1) for name, own in counts.items() if len(own) > 1}
+        return self._survey(rooms)[0] if rooms else first
+
+    def _survey(self, rooms: Mapping[str, int]) -> tuple[Survey, Sequence[dict[str, int]]]:
+        """With the number of gaps that each model imputes."""
         built = []
         for data in self.datasets:
             with suppress(Exception):  # that replicate's own fit will report it
-                model = as_plain_model(stated := self._states(data))
-                sizes = parameter_lengths(model)
-                built.append((data, stated, sizes, ModelParts(model, ()), self.padded_parts(model, data)))
-        datasets, specs, parameters, exact, padded = list(zip(*built, strict=True)) or [()] * 5
-        is_padded = _forms(exact) > max(_forms(padded), _MOST_SHAPES)
+                model = with_spare_gaps(as_plain_model(stated := self._states(data)), rooms)
+                forms = ModelParts(model, ()), self.padded_parts(model, data)
+                built.append((data, stated, parameter_lengths(model), gap_counts(model), *forms))
+        datasets, specs, parameters, gaps, exact, padded = list(zip(*built, strict=True)) or [()] * 6
+        is_padded = bool(rooms) or _forms(exact) > max(_forms(padded), _MOST_SHAPES)
         parts = padded if is_padded else exact
-        return Survey(
+        survey = Survey(
             list(zip(datasets, parts, strict=True)),
             is_padded,
+            rooms,
             parameters_vary=len(set(parameters)) > 1,
             most_parameters=max(map(sum, parameters), default=0),
             is_changeable=_forms(parts) - len(set(parameters)) >= _MOST_SHAPES,
             shortcut=Shortcut.learn([pair for pair in zip(specs, parts, strict=True) if is_bambi(pair[0])]),
         )
+        return survey, gaps
 
 
 def _forms(parts: Sequence[ModelParts]) -> int:

@@ -19,6 +19,7 @@ from misspec.inference.compiler.backends.program import Data
 from misspec.inference.compiler.examples import Arguments, Examples
 from misspec.inference.compiler.graph import ModelGraph
 from misspec.inference.compiler.idioms.bambi_models import is_bambi
+from misspec.inference.compiler.idioms.gaps import gap_counts, with_spare_gaps
 from misspec.inference.compiler.idioms.returned import as_plain_model, stated_by
 from misspec.inference.compiler.rebuilt import Labels, ModelParts, vector_labels
 from misspec.inference.compiler.slots import Slots, as_slots
@@ -29,14 +30,15 @@ _LARGEST_UNCOMPILED = 20_000
 _MOST_TEMPLATES = 200
 _MANY_PARAMETERS = 8  # in vectors; such a model may need chains, which take seconds uncompiled
 _REBUILT = "it is rebuilt for each data set, as"
-_NOT_NUMBERS = (
-    f"{_REBUILT} the data are not all numbers without gaps. Where they are labels, have the generator give "
-    "whole-number codes for full speed"
+_NOT_NUMBERS = f"{_REBUILT} the data have gaps, or are neither numbers nor labels"
+_LABELS_VARY = (
+    f"{_REBUILT} its labels, or their order, change. For full speed, sort them, as `pd.factorize` does with "
+    "`sort=True`, or have the generator give whole-number codes"
 )
 _USE_TENSORS = "For full speed, do that step with `pm.math`, or in the generator"
 _BAMBI = "Bambi reads its formula for each data set. The same model written in PyMC would spare that"
 _EACH_LENGTH = "it is prepared anew for each length of the data"
-_EACH_SIZE = "it is compiled anew for each number of parameters, as when the number of groups or gaps changes"
+_EACH_SIZE = "it is compiled anew for each number of parameters, as when the number of groups changes"
 _CHANGEABLE = (
     "its graph changes with the data, and is prepared anew for each form that it takes. Pass data to a "
     "`CustomDist` as parameters, and choose with `pm.math.switch` in place of `if`"
@@ -56,12 +58,19 @@ class Match:
     template: Template
     values: Data
     labels: Labels = ()
+    gaps: tuple[tuple[str, int], ...] = ()
+    """How many elements are real, in each imputed variable that has spare ones."""
 
 
 def _where(error: BaseException) -> str:
     """An error, with the last line of the user's own code on the way to it."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
     return f"in `{frames[-1].line[:120]}`" if frames and frames[-1].line else describe(error)[:120]
+
+
+def _symbolic_values(template: Template, data: Arguments, slots: Slots) -> Data | None:
+    from_labels = template.labels.values(data) if template.labels else []
+    return None if from_labels is None else [*slots.arrays, *from_labels]
 
 
 def _backend_for_each_length(examples: Examples) -> Backend:
@@ -133,7 +142,7 @@ class CompiledFactory:
         for index in template.once("audit plan", AuditPlan).choose(values):
             with compiling():
                 try:
-                    model = self.build(datasets[index])
+                    model = with_spare_gaps(self.build(datasets[index]), template.rooms)
                 except Exception:  # the symbolic call skipped whatever the factory does with numbers
                     return False
                 try:
@@ -156,7 +165,8 @@ class CompiledFactory:
                 with compiling():
                     self._symbolic[key] = self._try_symbolic(data, slots, examples, padded, backend)
             if template := self._symbolic[key]:
-                return Match(template, slots.arrays)
+                values = _symbolic_values(template, data, slots)
+                return None if values is None else Match(template, values)
         return None
 
     def _try_symbolic(
@@ -164,13 +174,18 @@ class CompiledFactory:
     ) -> Template | None:
         try:
             with warnings.catch_warnings(action="ignore"):
-                template = symbolic_template(self._symbolic_build, slots, backend)
+                template = symbolic_template(self._symbolic_build, copied(data), slots, backend)
         except Exception as error:  # the factory is the user's code, and may need numbers in any way
             self._why_rebuilt = f"{_REBUILT} it needs the numbers ({_where(error)}). {_USE_TENSORS}"
             return None
         pairs = [(other, as_slots(other, padded)) for other in examples.datasets]
-        alike = [(other, own.arrays) for other, own in pairs if own and own.key == slots.key]
-        if not self._passes_on(template, alike or [(data, slots.arrays)]):
+        same = [(other, own) for other, own in pairs if own and own.key == slots.key] or [(data, slots)]
+        found = [(other, _symbolic_values(template, other, own)) for other, own in same]
+        alike = [(other, values) for other, values in found if values is not None]
+        if len(alike) < len(same):
+            self._why_rebuilt = _LABELS_VARY
+            return None
+        if not self._passes_on(template, alike):
             self._why_rebuilt = (
                 f"{_REBUILT} symbolic data gave another model, which a NumPy function of the data can do. "
                 f"{_USE_TENSORS}"
@@ -193,17 +208,20 @@ class CompiledFactory:
             self._note(_EACH_SIZE)
         backend: Backend = "python" if survey.is_changeable else "jax"
         parts = survey.shortcut.parts(stated) if survey.shortcut and is_bambi(stated) else None
+        gaps = {}
         if parts is None:
             model = as_plain_model(stated)
+            gaps = {name: count for name, count in gap_counts(model).items() if name in survey.rooms}
+            model = with_spare_gaps(model, survey.rooms)
             parts = examples.padded_parts(model, data) if survey.is_padded else ModelParts(model, ())
         template = self._rebuilt_template(data, parts, examples, backend)
         if not template and parts.lengths:
             self._note(_EACH_LENGTH)
-            parts = ModelParts(self.build(data), ())
+            parts = ModelParts(with_spare_gaps(self.build(data), survey.rooms), ())
             template = self._rebuilt_template(data, parts, examples, _backend_for_each_length(examples))
         if survey.is_changeable or not template:
             self._note(_CHANGEABLE)
-        return Match(template, parts.values, parts.labels) if template else None
+        return Match(template, parts.values, parts.labels, tuple(gaps.items())) if template else None
 
     def _rebuilt_template(
         self, data: Arguments, parts: ModelParts, examples: Examples, backend: Backend
@@ -221,6 +239,7 @@ class CompiledFactory:
     ) -> Template | None:
         try:
             template = parts.template(backend)
+            template.rooms = examples.survey.rooms
             if parts.lengths and not template.has_fixed_shapes:
                 return None
             alike = [(other, own.values) for other, own in examples.survey.parts if own.key == parts.key]

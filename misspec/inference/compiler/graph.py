@@ -18,6 +18,7 @@ from pytensor.tensor.math import Sum, variadic_add
 from pytensor.tensor.random.type import RandomType
 
 from misspec.errors import InputError
+from misspec.inference.compiler.assembly import replaced
 from misspec.inference.compiler.idioms.precision import double_precision
 from misspec.models.math.numeric import PYTHON_MODE, Tensor, evaluate
 
@@ -81,13 +82,16 @@ class ModelGraph:
         starts = self._initial_points(initvals)
         self._fixed = snapshot([*self.terms.values(), *starts, *model.deterministics], self.slots)
         self._starts = graph_replace(starts, self._fixed, strict=False)
-        self.shapes = [start.shape for start in evaluate(self._starts)]
-        self._ends = np.cumsum([0, *(int(np.prod(shape)) for shape in self.shapes)])
+        self.model_values = list(self.value_vars)
+        """What the model's value variables stand for. Only a change of coordinates makes that differ."""
+        self._lay_out([start.shape for start in evaluate(self._starts)])
+
+    def _lay_out(self, shapes: list[tuple[int, ...]]) -> None:
+        self.shapes = shapes
+        self._ends = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
         self.dimension = int(self._ends[-1])
         self.point = pt.vector("point", shape=(self.dimension,))
         self._pieces = dict(zip(self.value_vars, self.split(self.point), strict=True))
-        self.is_standardised = np.zeros(self.dimension, bool)
-        """The coordinates of the point that are not the model's own."""
 
     @property
     def parameters(self) -> list[str]:
@@ -110,16 +114,28 @@ class ModelGraph:
         twin.terms = self.terms | {name: term}
         return twin
 
+    def has_had(self, change: type) -> bool:
+        """Whether this graph is the result of such a change, or of others after it."""
+        return False
+
+    def coordinates_of(self, variables: Iterable[Tensor]) -> np.ndarray:
+        """Whether each coordinate of the point belongs to one of some parameters."""
+        return np.isin(self.owners, [self.model.free_RVs.index(rv) for rv in variables])
+
     @property
-    def own_point(self) -> Tensor:
-        """The point in the model's own coordinates."""
-        return pt.concatenate([piece.ravel() for piece in self._pieces.values()])
+    def is_discrete(self) -> np.ndarray:
+        """Whether each coordinate of the point takes whole numbers."""
+        return np.array(["float" not in value.dtype for value in self.value_vars])[self.owners]
 
     def split(self, point: Any) -> list[Any]:
         """Cut a parameter vector into the values of the model's free variables."""
         spans = zip(self._ends[:-1].tolist(), self._ends[1:].tolist(), self.shapes, strict=True)
         pieces = [point[a:b].reshape(shape) if shape else point[a] for a, b, shape in spans]
         return [piece.astype(value.dtype) for piece, value in zip(pieces, self.value_vars, strict=True)]
+
+    def piece(self, vector: Any, rv: Tensor) -> Any:
+        """One variable's part of a vector that is laid out like the point."""
+        return self.split(vector)[self.model.free_RVs.index(rv)]
 
     def _initial_points(self, strategies: Mapping[Tensor, Any]) -> list[Tensor]:
         return make_initial_point_expression(
@@ -128,6 +144,12 @@ class ModelGraph:
             initval_strategies=strategies,
             return_transformed=True,
         )
+
+    def expressed(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Expressions of the model's variables, as expressions of the value variables."""
+        pairs = zip(self.value_vars, self.model_values, strict=True)
+        changes = {value: meaning for value, meaning in pairs if meaning is not value}
+        return replaced(self.model.replace_rvs_by_values(outputs), changes)
 
     def of_point(self, outputs: Iterable[Tensor]) -> list[Tensor]:
         """Expressions of the model's value variables, as expressions of the point."""
@@ -188,7 +210,7 @@ class ModelGraph:
         return [joined, graph_replace(self.logp, {self.point: joined}) - log_jacobian]
 
     def variables(self, names: Sequence[str]) -> list[Tensor]:
-        return self.of_point(self.model.replace_rvs_by_values([self.model[name] for name in names]))
+        return self.of_point(self.expressed([self.model[name] for name in names]))
 
     @cached_property
     def natural_log_prior(self) -> Tensor:

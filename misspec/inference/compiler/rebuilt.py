@@ -19,7 +19,7 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.subtensor import AdvancedSubtensor
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from scipy import sparse
 
 from misspec.analysis.tables import label
@@ -33,7 +33,7 @@ from misspec.models.math.numeric import Tensor
 type Labels = tuple[tuple[str, tuple[str, ...]], ...]
 """The labels of a model's vectors, where they may differ from one data set to the next."""
 
-_SHAPE_FREE_OPS = (Elemwise, DimShuffle, CAReduce, Dot, Blockwise, AdvancedSubtensor, Shape, Shape_i)
+_SHAPE_FREE_OPS = (Elemwise, DimShuffle, CAReduce, Dot, Blockwise, Shape, Shape_i)
 _MOST_AXES = 4  # a longer vector of whole numbers is not taken for a shape
 
 
@@ -60,8 +60,9 @@ def _fixed_inputs(node: Any) -> Iterable[Tensor]:
         while power.owner and isinstance(power.owner.op, DimShuffle):
             power = power.owner.inputs[0]
         return [power] if _is_array_leaf(power) and _value(power).tolist() in (-2, -1, 0.5, 2, 3) else []
-    if isinstance(op, AdvancedSubtensor):
-        return [i for i in node.inputs[1:] if i.dtype == "bool" or i.ndim == 0]
+    if isinstance(op, AdvancedSubtensor | AdvancedIncSubtensor):
+        indices = node.inputs[1 if isinstance(op, AdvancedSubtensor) else 2 :]
+        return [index for index in indices if index.dtype == "bool" or index.ndim == 0]
     if isinstance(op, _SHAPE_FREE_OPS):
         return []
     if isinstance(op, RandomVariable) or (isinstance(op, SymbolicRandomVariable) and op.extended_signature):
@@ -266,7 +267,7 @@ class ModelParts:
         for size in self._sizes:
             axes = [counts.get(length, length) for length in _value(size).flat]
             leaves[size] = pt.stack(axes) if size.ndim else axes[0]
-        new = remade(parts_of(self._model), leaves, self.lengths)
+        new = remade(parts_of(self._model), leaves, are_resized=bool(self.lengths))
         model = assemble(self._model, new, self._model.deterministics)
         # A start must not depend on which data set came first, so only those in the structure are kept.
         for rv in model.free_RVs:

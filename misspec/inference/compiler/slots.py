@@ -12,7 +12,7 @@ from misspec.models.math.numeric import Tensor
 
 type Column = tuple[str, Hashable]
 """An argument's name, and a column's if the argument is a DataFrame."""
-type Kind = Literal["series", "frame", "numbered frame"]
+type Kind = Literal["series", "frame", "numbered frame", "labels"]
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Slots:
     arrays: list[np.ndarray]
     masks: dict[str, int]
     kinds: dict[str, Kind]
-    """Of the arguments that are pandas objects."""
+    """Of the arguments that are not plain numbers."""
 
     @property
     def key(self) -> Hashable:
@@ -61,6 +61,13 @@ def _numbers(value: Any) -> np.ndarray | None:
     return array
 
 
+def are_labels(value: Any) -> bool:
+    is_column = (
+        isinstance(value, np.ndarray | pd.Series | pd.api.extensions.ExtensionArray) and value.ndim == 1
+    )
+    return is_column and (isinstance(value.dtype, pd.CategoricalDtype) or pd.api.types.is_string_dtype(value))
+
+
 def _frame_columns(frame: pd.DataFrame) -> dict[Hashable, np.ndarray]:
     """Any other column matters only if the factory reads it."""
     if not frame.columns.is_unique:
@@ -84,6 +91,8 @@ def as_slots(data: Mapping[str, Any], padded: Collection[str] = ()) -> Slots | N
         elif not isinstance(value, pd.DataFrame) and (array := _numbers(value)) is not None:
             arrays[name, None] = array
             kinds |= {name: "series"} if isinstance(value, pd.Series) else {}
+        elif are_labels(value):
+            kinds[name] = "labels"
         else:
             return None
     masks = {}
@@ -92,4 +101,6 @@ def as_slots(data: Mapping[str, Any], padded: Collection[str] = ()) -> Slots | N
         if name in padded and array.ndim and len(array) > 1:
             masks[name] = len(arrays) + lengths.setdefault(len(array), len(lengths))
             arrays[name, column] = with_spare_rows(array)
+    for name in (name for name, kind in kinds.items() if kind == "labels" and name in padded):
+        masks[name] = len(arrays) + lengths.setdefault(len(data[name]), len(lengths))
     return Slots(list(arrays), [*arrays.values(), *map(real_rows, lengths)], masks, kinds)

@@ -15,6 +15,7 @@ from pytensor.tensor import TensorVariable
 from misspec.errors import describe
 from misspec.inference.arguments import is_library
 from misspec.inference.compiler.graph import ModelGraph, check_parameter_count
+from misspec.inference.compiler.idioms.labels import labels_accepted
 from misspec.inference.compiler.idioms.patching import patched
 from misspec.inference.compiler.idioms.stand_ins import Array, is_called_by_the_user, stand_ins
 from misspec.inference.compiler.slots import Slots, shared_slots
@@ -103,12 +104,15 @@ def _caught_errors_raise() -> Iterator[None]:
 
 
 def symbolic_template(
-    build: Callable[[Mapping[str, Any]], pm.Model], slots: Slots, backend: Backend
+    build: Callable[[Mapping[str, Any]], pm.Model], data: Mapping[str, Any], slots: Slots, backend: Backend
 ) -> Template:
     """A template whose slots are the data themselves. Raises if the factory needs actual numbers."""
     shared = shared_slots(slots.arrays)
     # A custom log density is the user's code too, and runs only when the template asks for it.
-    with _symbolic_data_accepted(shared), _caught_errors_raise():
-        model = build(stand_ins(slots, shared))
+    with _symbolic_data_accepted(shared), labels_accepted(), _caught_errors_raise():
+        arguments, recording = stand_ins(data, slots, shared)
+        model = build(arguments)
         check_parameter_count(model, shared)
-        return Template(ModelGraph(model, shared), backend)
+        template = Template(ModelGraph(model, shared), backend)
+    template.labels = recording
+    return template

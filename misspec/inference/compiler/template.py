@@ -1,6 +1,6 @@
 """A model with slots for its data, and everything that has been compiled from it."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -16,6 +16,7 @@ from misspec.inference.compiler.backends.masks import is_unmasked, masks_of
 from misspec.inference.compiler.backends.program import Program, detached
 from misspec.inference.compiler.backends.pytensor_program import PyTensorProgram
 from misspec.inference.compiler.graph import ModelGraph
+from misspec.inference.compiler.idioms.labels import Recording
 from misspec.inference.compiler.idioms.precision import double_precision
 from misspec.models.math.numeric import Tensor, evaluate
 
@@ -34,6 +35,10 @@ class Template:
         self.graph = graph
         self.backend = backend
         self.notes: list[str] = []
+        self.rooms: Mapping[str, int] = {}
+        """The least lengths that its model's imputed variables were given."""
+        self.labels: Recording | None = None
+        """What its factory did with columns of labels, whose slots come last."""
         size = sum(slot.get_value(borrow=True).nbytes for slot in graph.slots)
         self.capacity = int(np.clip(_BATCH_BYTES // max(size, 1), 1, _MOST_DATASETS))
         self._compiled = Cache()

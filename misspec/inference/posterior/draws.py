@@ -82,9 +82,20 @@ class Draws(Fits):
         twin.redraw = redraw
         return twin
 
+    def repeated(self, least: int) -> "Draws":
+        """The same posteriors, with copies of the points until there are at least so many."""
+        copies = -(-least // self.points.shape[1])
+        twin = copy.copy(self)
+        twin.points, twin.weights = (
+            np.tile(self.points, (1, copies, 1)),
+            np.tile(self.weights / copies, copies),
+        )
+        return twin
+
     def of(self, problem: Problem, rows: np.ndarray) -> "Draws":
         """The same points as answers to some rows of another problem."""
-        return Draws(problem, rows, self.points, self.weights, self.redraw, self.refinable, **self.columns)
+        kind = type(self)
+        return kind(problem, rows, self.points, self.weights, self.redraw, self.refinable, **self.columns)
 
     def chains(self, place: int = 0) -> Chained:
         """Unweighted draws for one data set: real chains if the sampler can run them, or one resample."""

@@ -23,6 +23,8 @@ class Information:
     bends: np.ndarray
     """For each observation, the trace of minus its Hessian."""
     prior_curvature: np.ndarray
+    fitted: int
+    """The number of parameters."""
 
     @classmethod
     @np.errstate(all="ignore")
@@ -39,15 +41,18 @@ class Information:
         factor = factor @ np.linalg.inv(np.linalg.cholesky(hessian)).T
         _, rises, bends = slopes(pointwise, centre[None], _STEP * factor.T[None])
         scores = rises[0].T / _STEP
-        if len(scores) <= len(centre) + 1:
+        fitted = int(np.sum(~draws.problem.is_spare))
+        if len(scores) <= fitted + 1:
             raise ValueError("there are too few observations for the number of parameters")
         prior = curvature(lambda p: logp(p) - pointwise(p).sum(axis=2), centre[None], factor[None])[2][0]
-        return cls(centre, factor, scores - scores.mean(axis=0), -bends[0].sum(axis=0) / _STEP**2, prior)
+        return cls(
+            centre, factor, scores - scores.mean(axis=0), -bends[0].sum(axis=0) / _STEP**2, prior, fitted
+        )
 
     @property
     def unbiased_scores(self) -> np.ndarray:
         """Their summed outer product is the covariance of the total score, as the observations show it."""
-        count, dimension = self.scores.shape
+        count, dimension = len(self.scores), self.fitted
         return self.scores * np.sqrt(count / (count - dimension))
 
     @property
@@ -56,7 +61,7 @@ class Information:
         return float(np.sum(self.unbiased_scores**2) / self.bends.sum())
 
     def ratio_interval(self, level: float) -> tuple[float, float]:
-        count, dimension = self.scores.shape
+        count, dimension = len(self.scores), self.fitted
         influence = (np.vecdot(self.scores, self.scores) - self.ratio * self.bends) / self.bends.sum()
         # Fitting the parameters soaks up the part of the noise that goes with the scores.
         residual = influence - self.scores @ np.linalg.lstsq(self.scores, influence)[0]

@@ -91,8 +91,7 @@ class Sample:
         outputs = graph.variables([variable.name for variable in drawn])
         seed = int(self.problem.rng(self.rows[0], 4).integers(2**62))
         draw = pm.compile([graph.point], outputs, seed, mode=PYTHON_MODE, on_unused_input="ignore")
-        points = self.problem.density.evaluate("own point", lambda g: [g.own_point], self._flat(), self.rows)
-        columns = zip(*map(draw, points[0][0]), strict=True)
+        columns = zip(*map(draw, self._flat()[0][:, ~self.problem.is_spare]), strict=True)
         return {v.name: self._by_chain(np.array([own])) for v, own in zip(drawn, columns, strict=True)}
 
     def datatree(self) -> xr.DataTree:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pytensor.tensor as pt
 
+from misspec.inference.compiler.changes.noncentred import centred_effects
+
 if TYPE_CHECKING:
     from misspec.inference.compiler.graph import ModelGraph
     from misspec.inference.posterior.draws import Draws
@@ -70,7 +72,7 @@ def looks_improper(draws: "Draws") -> np.ndarray:
     if standardised := density.non_centred:
         # As a hierarchy's scale shrinks, its effects must shrink with it.
         density = standardised
-        centre = np.where(density.graph.is_standardised, 1.0, centre)
+        centre = np.where(density.graph.coordinates_of(centred_effects(density.graph.model)), 1.0, centre)
     axes = np.fmax(sds, 1)[:, :, None] * np.eye(density.dimension)[flat]
     moves = np.concatenate([axes, -axes], axis=1)[:, :, None] * _FAR[:, None]
     logp = density.logp(centre[:, None] + moves.reshape(len(draws), -1, density.dimension), draws.rows)

@@ -7,6 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from misspec.analysis.posterior.draws import effective_size, normalised
+from misspec.inference.density import Density
 from misspec.inference.posterior.draws import CHAIN_LENGTH, CHAINS, Chained, Draws, Redraw
 from misspec.inference.problem import Problem
 
@@ -89,29 +90,56 @@ def _independence_chains(
     return redraw
 
 
-def weigh(problem: Problem, rows: np.ndarray, proposal: Proposal, attempts: list[Round]) -> Iterator[Draws]:
-    """Draws for each row, from the first attempt that passes. A row that none passes has a `reason`."""
+@dataclass
+class _Weighed:
+    rows: np.ndarray
+    proposal: Proposal
+    attempt: Round
+    points: np.ndarray
+    weights: np.ndarray
+    passed: np.ndarray
+
+
+def _in_rounds(
+    density: Density, seeds: np.ndarray, rows: np.ndarray, proposal: Proposal, attempts: Sequence[Round]
+) -> Iterator[_Weighed]:
+    """Each row at the first attempt that passes, or the last that is worthwhile. `seeds` are of all rows."""
     attempt, *later = attempts
-    step = max(1, _CHUNK_CELLS // (attempt.points * problem.dimension))
+    step = max(1, _CHUNK_CELLS // (attempt.points * density.dimension))
     retries = []
     for first in range(0, len(rows), step):
         chunk, part = rows[first : first + step], proposal[first : first + step]
         with np.errstate(all="ignore"):
-            points, log_density = part.points(problem.batch.seeds[chunk], attempt)
-            weights = normalised(problem.logp(points, chunk) - log_density)
-            ess = effective_size(weights)
+            points, log_density = part.points(seeds[chunk], attempt)
+            weights = normalised(density.logp(points, chunk) - log_density)
             passed = attempt.passes(weights)
-            again = ~passed & (ess >= later[0].worthwhile if later else False)
+            again = ~passed & (effective_size(weights) >= later[0].worthwhile if later else False)
             if again.any():
-                retries.append(
-                    (chunk[again], part[again].refitted(points[again], weights[again], attempt, later[0]))
-                )
-        redraw = _independence_chains(problem, chunk, part, attempt.freedom, ess / points.shape[1])
-        reason = np.where(passed, "", "the importance weights stayed uneven")
-        columns = {"sampler": "importance", "ess": ess, "reason": reason}
-        draws = Draws(problem, chunk, points, weights, redraw, refinable=True, **columns)
+                refitted = part[again].refitted(points[again], weights[again], attempt, later[0])
+                retries.append((chunk[again], refitted))
         if not again.all():
-            yield draws.take(~again) if again.any() else draws
+            kept = ~again if again.any() else slice(None)
+            yield _Weighed(chunk[kept], part[kept], attempt, points[kept], weights[kept], passed[kept])
     if retries:
         failed, proposals = zip(*retries, strict=True)
-        yield from weigh(problem, np.concatenate(failed), proposal.joined(proposals), later)
+        yield from _in_rounds(density, seeds, np.concatenate(failed), proposal.joined(proposals), later)
+
+
+def count_passing(density: Density, rows: np.ndarray, proposal: Proposal, attempts: Sequence[Round]) -> int:
+    """How many of some rows of a pilot would pass."""
+    found = _in_rounds(density, density.rows, rows, proposal, attempts) if attempts else ()
+    return sum(int(weighed.passed.sum()) for weighed in found)
+
+
+def weigh(
+    problem: Problem, rows: np.ndarray, proposal: Proposal, attempts: Sequence[Round]
+) -> Iterator[Draws]:
+    """Draws for each row, from the first attempt that passes. A row that none passes has a `reason`."""
+    for found in _in_rounds(problem.density, problem.batch.seeds, rows, proposal, attempts):
+        with np.errstate(all="ignore"):
+            ess = effective_size(found.weights)
+        share = ess / found.points.shape[1]
+        redraw = _independence_chains(problem, found.rows, found.proposal, found.attempt.freedom, share)
+        reason = np.where(found.passed, "", "the importance weights stayed uneven")
+        columns = {"sampler": "importance", "ess": ess, "reason": reason}
+        yield Draws(problem, found.rows, found.points, found.weights, redraw, refinable=True, **columns)

@@ -11,8 +11,9 @@ from scipy.stats import qmc
 from misspec.analysis.posterior.draws import effective_size, normalised
 from misspec.inference.samplers.importance import Round, log_t
 
-_FEW_CUTS = (0.35, 0.75, 0.95)
-_MANY_CUTS = (0.15, 0.4, 0.65, 0.82, 0.92, 0.97, 0.993)
+FEW_CUTS = (0.35, 0.75, 0.95)
+MANY_CUTS = (0.15, 0.4, 0.65, 0.82, 0.92, 0.97, 0.993)
+_MANY_PARAMETERS = 50
 _BLOCKS = 16  # a light mode gets one of this many blocks of points
 _ROTATIONS = 251  # prime, so that scrambles and rotations pair up in every way
 
@@ -20,11 +21,14 @@ _ROTATIONS = 251  # prime, so that scrambles and rotations pair up in every way
 def rounds(dimension: int, modes: int) -> list[Round]:
     later = [
         Round(4096 if dimension <= 10 else 8192, 4, 2000),
-        Round(8192, 4, 3000, _FEW_CUTS),
-        Round(16384, 4, 4000, _MANY_CUTS),
-        Round(32768, 4, 4000, _MANY_CUTS, worthwhile=500),
-        Round(131072, 4, 16000, _MANY_CUTS, worthwhile=4000),
+        Round(8192, 4, 3000, FEW_CUTS),
+        Round(16384, 4, 4000, MANY_CUTS),
+        Round(32768, 4, 4000, MANY_CUTS, worthwhile=500),
+        Round(131072, 4, 16000, MANY_CUTS, worthwhile=4000),
     ]
+    if dimension > _MANY_PARAMETERS:  # heavy tails in so many would leave few points where the mass is
+        freedom = 2 * dimension
+        return [Round(8192, freedom, 3000), *(Round(2**k, freedom, 4000, worthwhile=300) for k in (14, 15))]
     if modes > 1:
         return [Round(4096, 4, 3000), Round(16384, 4, 4000), Round(32768, 4, 4000)]
     return [Round(1024, 4, 768) if dimension <= 3 else Round(2048, 10, 1536), *later]

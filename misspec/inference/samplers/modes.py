@@ -1,6 +1,7 @@
 """Finding every mode that a reasonable search can find, for many data sets at once."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,9 +11,11 @@ from misspec.inference.density import Density
 from misspec.inference.derivatives import curvature
 from misspec.inference.problem import Pilot
 
-_MOST_PARAMETERS = 50  # beyond this, a Hessian costs more than it saves and importance weights collapse
+_MOST_PARAMETERS = 100  # beyond this, a Hessian costs more than it saves and importance weights collapse
 _MOST_STEPS = 150
 _MOST_POLISHES = 10
+_WEIGHTLESS = 14.0  # this and the next are falls of a log
+_SHALLOW = 4.0
 
 
 @dataclass
@@ -53,18 +56,15 @@ def _starts_from(offsets: np.ndarray) -> Starts:
 
 def starts_for(density: Density, pilot: Pilot) -> Starts:
     """Corners of the prior's central 95% box, prior draws, and points near the initial point."""
-    shapes = density.graph.shapes
 
     def from_prior(pilot: Pilot) -> Starts:
-        for example in pilot.densities:
-            if example.graph.shapes == shapes:
-                try:
-                    return _starts_from(example.prior_draws(0, 200) - example.start[0])
-                except (NotImplementedError, ArithmeticError):  # a prior that cannot be drawn from
-                    break
+        if example := pilot.example(density):
+            with suppress(NotImplementedError, ArithmeticError):  # a prior that cannot be drawn from
+                # The draws of a flat prior are offsets already.
+                return _starts_from(example.prior_draws(0, 200) - example.start[0] * ~example.graph.is_flat)
         return _starts_from(np.random.default_rng(0).uniform(-10, 10, (200, density.dimension)))
 
-    return pilot.decide(("starts", *shapes), from_prior)
+    return pilot.decide(("starts", *density.graph.shapes), from_prior)
 
 
 type _Arrived = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -259,13 +259,31 @@ def why_unsearchable(density: Density) -> str:
     return f"more than {_MOST_PARAMETERS} parameters" if density.dimension > _MOST_PARAMETERS else ""
 
 
-def _is_irregular(pilot: Pilot) -> bool:
+def is_irregular(pilot: Pilot) -> bool:
+    """Whether a thorough search finds several modes, or none, in any of its data sets."""
+
+    def by_search(pilot: Pilot) -> bool:
+        return any(
+            not np.array_equal(_search(example, pilot, thorough=True).rows, example.rows)
+            for example in pilot.densities
+            if not why_unsearchable(example)
+        )
+
     # With a single data set there is no scenario to learn from, and nothing to save.
-    return len(pilot) <= 1 or any(
-        not np.array_equal(_search(example, pilot, thorough=True).rows, example.rows)
-        for example in pilot.densities
-        if not why_unsearchable(example)
-    )
+    return len(pilot) <= 1 or pilot.decide("irregular", by_search)
+
+
+@np.errstate(all="ignore")
+def are_apart(density: Density, peaks: Peaks) -> np.ndarray:
+    """For each data set, whether a deep valley lies between its highest mode and another that has mass."""
+    tops = peaks[np.searchsorted(peaks.rows, peaks.rows)]
+    is_other = (peaks.centre != tops.centre).any(axis=1) & (peaks.log_mass > tops.log_mass - _WEIGHTLESS)
+    tops, others = tops[is_other], peaks[is_other]
+    if not len(others.rows):
+        return np.zeros(len(density), bool)
+    between = tops.centre[:, None] + np.linspace(0, 1, 32)[:, None] * (others.centre - tops.centre)[:, None]
+    is_joined = density.logp(between, others.rows).min(axis=1) > others.logp - _SHALLOW
+    return np.isin(density.rows, others.rows[~is_joined])
 
 
 def find_modes(density: Density, pilot: Pilot) -> Peaks:
@@ -276,4 +294,4 @@ def find_modes(density: Density, pilot: Pilot) -> Peaks:
     if why_unsearchable(density):
         size = density.dimension
         return Peaks(np.empty(0, int), np.empty((0, size)), np.empty((0, size, size)), np.empty(0))
-    return _search(density, pilot, pilot.decide("irregular", _is_irregular))
+    return _search(density, pilot, is_irregular(pilot))

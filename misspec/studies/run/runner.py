@@ -143,14 +143,15 @@ class Runner:
 
         summarise = Summariser(self.scoring, targets, rows.truths, ties)
         for effort in _EXTRA_EFFORTS:
-            too_close: list[int] = []
+            again: list[int] = []
             for outcome in (
                 fit_many(self.methods[name], replace(batch, extra_effort=effort)) if len(batch) else ()
             ):
                 for found in [outcome] if isinstance(outcome, Failure) else isolated(summarise, outcome):
                     rows.add(found)
-                    too_close += [] if isinstance(found, Failure) else found.too_close.tolist()
-            batch = batch.take(np.isin(batch.ids, too_close))
+                    if not isinstance(found, Failure):
+                        again += [*found.too_close, *(found.unsteady if effort == 1 else ())]
+            batch = batch.take(np.isin(batch.ids, again))
         return rows
 
 

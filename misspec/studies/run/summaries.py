@@ -27,6 +27,8 @@ class Summaries:
     """By the name of the true value, and then by column."""
     too_close: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     """The ids whose decisions might change with more effort."""
+    unsteady: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """The ids that a little more effort might make sound."""
 
 
 class _Rules:
@@ -117,6 +119,9 @@ class Summariser:
             values["gaps"] = sets.gap_text()
         if summary.reasons is not None:
             values["reason"] = summary.reasons.astype(object)
+        if fits.refinable and summary.wants_points is not None:
+            is_unsteady = summary.wants_points.reshape(count, -1).any(axis=1)
+            found.unsteady = np.union1d(found.unsteady, fits.ids[is_unsteady])
         if any(own := list(map(scoring.rule_of, elements))):
             rules = _Rules(own, count)
             values["probability"] = probability = rules.probability(marginals)

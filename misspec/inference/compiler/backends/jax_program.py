@@ -147,7 +147,7 @@ class JaxProgram:
             self._loops[block] = _Loop(function, np.zeros((block, self._dimension)), self._prepared)
         if count % block:
             points = np.concatenate([points, np.repeat(points[:, :1], -count % block, axis=1)], axis=1)
-        blocks = points.reshape(-1, block, self._dimension)
+        blocks = points.reshape(len(rows) * points.shape[1] // block, block, self._dimension)
         outputs = self._loops[block](blocks, np.repeat(rows, points.shape[1] // block), loaded)
         return [output.reshape(*points.shape[:2], *output.shape[2:])[:, :count] for output in outputs]
 

@@ -1,6 +1,6 @@
 """A built model's graph made again from other leaves, whose lengths may be open."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pymc.distributions.distribution import SymbolicRandomVariable
@@ -51,7 +51,7 @@ def _resized(node: Any, inputs: Sequence[Tensor]) -> Tensor:
 
 
 def remade(
-    outputs: Sequence[Tensor], leaves: Mapping[Tensor, Tensor], open_lengths: Collection[int]
+    outputs: Sequence[Tensor], leaves: Mapping[Tensor, Tensor], are_resized: bool
 ) -> dict[Tensor, Tensor]:
     """Each output on new leaves. A mask may give way to its positions, as `np.argwhere` has them."""
     new = dict(leaves)
@@ -61,11 +61,11 @@ def remade(
         inputs = [new.get(given, given) for given in node.inputs]
         if sole_mask(node) is not None and inputs[-1].dtype != "bool":
             new[node.outputs[0]] = _by_position(node, *inputs)
-        elif open_lengths and _is_resizable(node.op) and node.default_output().ndim:
+        elif are_resized and _is_resizable(node.op) and node.default_output().ndim:
             new[node.default_output()] = _resized(node, inputs)
         elif isinstance(node.op, SymbolicOp):
             new.update(zip(node.outputs, node.op(*inputs, return_list=True), strict=True))
         else:
-            twin = node.op.make_node(*inputs) if open_lengths else node.clone_with_new_inputs(inputs)
+            twin = node.op.make_node(*inputs) if are_resized else node.clone_with_new_inputs(inputs)
             new.update(zip(node.outputs, twin.outputs, strict=True))
     return {output: new.get(output, output) for output in outputs}

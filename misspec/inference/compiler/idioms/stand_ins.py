@@ -5,7 +5,8 @@ factory is then built from the numbers.
 """
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from pytensor.graph import Variable
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from misspec.inference.arguments import is_library
-from misspec.inference.compiler.slots import Slots
+from misspec.inference.compiler.idioms.labels import Labels, Recording
+from misspec.inference.compiler.slots import Slots, are_labels
 from misspec.models.math.numeric import Tensor
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "pow", "and", "or")
@@ -132,24 +134,29 @@ def as_series(tensor: Tensor) -> Series:
 
 
 class Frame:
-    """Stands for a DataFrame, of which it has only the columns of numbers without gaps."""
+    """Stands for a DataFrame, of which it has the columns of numbers without gaps, and perhaps of labels."""
 
-    def __init__(self, columns: Mapping[Any, Tensor], is_numbered: bool) -> None:
-        """A frame `is_numbered` if its index counts from 0."""
+    def __init__(
+        self, columns: Mapping[Any, Tensor], is_numbered: bool, labels: Mapping[Any, Callable[[], Labels]]
+    ) -> None:
+        """A frame `is_numbered` if its index counts from 0. `labels` has the columns that may be those."""
         self._columns = {name: as_series(column) for name, column in columns.items()}
         self._is_numbered = is_numbered
+        self._labels = labels
+        for name in labels.keys() & columns.keys():
+            self._columns[name].tag.as_labels = labels[name]
 
     def __len__(self) -> int:
         return _length(next(iter(self._columns.values())))
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, Array) and key.dtype == "bool":
-            return Frame({name: column[key] for name, column in self._columns.items()}, is_numbered=False)
+            return Frame({name: column[key] for name, column in self._columns.items()}, False, {})
         if isinstance(key, list):
             return _Table([self[name] for name in key])
-        if key not in self._columns:
-            raise TypeError(f"it reads {key!r}, which is not a column of numbers without gaps")
-        return self._columns[key]
+        if key not in self._columns and key not in self._labels:
+            raise TypeError(f"it reads {key!r}, which is not a column of labels, or of numbers without gaps")
+        return self._columns[key] if key in self._columns else self._labels[key]()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -178,19 +185,32 @@ class _Table:
     values = property(to_numpy)
 
 
-def stand_ins(slots: Slots, shared: Sequence[Tensor]) -> dict[str, Any]:
-    """A factory's arguments, given a shared variable for each slot."""
+def stand_ins(
+    data: Mapping[str, Any], slots: Slots, shared: list[Tensor]
+) -> tuple[dict[str, Any], Recording]:
+    """A factory's arguments, given a shared variable for each slot, and what it then does with labels."""
+
+    def real_rows(slot: Tensor, name: str) -> Tensor:
+        return slot[shared[slots.masks[name]]] if name in slots.masks else slot
+
+    def like(slot: Tensor, name: str, value: Any) -> Array:
+        return (as_series if isinstance(value, pd.Series) else as_array)(real_rows(slot, name))
+
+    recording = Recording(data, like, frozenset(slots.masks), shared)
     columns: dict[str, dict[Any, Tensor]] = {}
     for (name, column), slot in zip(slots.columns, shared, strict=False):
-        columns.setdefault(name, {})[column] = (
-            slot[shared[slots.masks[name]]] if name in slots.masks else slot
-        )
+        columns.setdefault(name, {})[column] = slot
 
     def stand_in(name: str) -> Any:
-        if name not in slots.kinds:
-            return as_array(columns[name][None])
-        if slots.kinds[name] == "series":
-            return as_series(columns[name][None])
-        return Frame(columns[name], is_numbered=slots.kinds[name] == "numbered frame")
+        kind = slots.kinds.get(name, "")
+        if kind == "labels":
+            return recording.column(name)
+        if not kind.endswith("frame"):
+            return like(columns[name][None], name, data[name])
+        own = {column: real_rows(slot, name) for column, slot in columns[name].items()}
+        keys = [key for key, column in data[name].items() if key in own or are_labels(column)]
+        return Frame(
+            own, kind == "numbered frame", {key: partial(recording.column, name, key) for key in keys}
+        )
 
-    return {name: stand_in(name) for name in columns}
+    return {name: stand_in(name) for name in data}, recording

@@ -140,9 +140,7 @@ def _has_several_modes(problem: Problem) -> np.ndarray:
 
 def starting_points(problem: Problem, row: int, rng: np.random.Generator, count: int) -> np.ndarray:
     """The initial point, jittered for each chain as far as the support allows."""
-    graph = problem.density.graph
-    is_continuous = np.array(["float" in value.dtype for value in graph.value_vars])[graph.owners]
-    jitter = rng.uniform(-1, 1, (count, problem.dimension)) * is_continuous
+    jitter = rng.uniform(-1, 1, (count, problem.dimension)) * ~problem.density.graph.is_discrete
     for _ in range(12):
         points = problem.start[row] + jitter
         outside = ~(problem.logp(points[None], np.array([row]))[0] > -1e12)

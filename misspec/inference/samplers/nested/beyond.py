@@ -1,9 +1,9 @@
-"""What lies past the ends of a grid: a prior at odds with the data can put a second mode there."""
+"""What lies past the ends of a layout: a prior at odds with the data can put a second mode there."""
 
 import numpy as np
 
 from misspec.inference.density import Density
-from misspec.inference.samplers.nested.grid import Grid
+from misspec.inference.samplers.nested.layout import Layout
 from misspec.inference.samplers.nested.normals import fit_normals
 from misspec.inference.samplers.nested.structure import Structure
 
@@ -17,23 +17,26 @@ _STEPS = 5
 
 
 @np.errstate(all="ignore")
-def has_far_mode(density: Density, structure: Structure, rows: np.ndarray, grid: Grid) -> np.ndarray:
+def has_far_mode(density: Density, structure: Structure, rows: np.ndarray, layout: Layout) -> np.ndarray:
     """For each row, whether the density climbs again on a walk outwards from each end of each scale."""
-    axes = grid.axes
-    row, scale, end = np.indices((*axes.middle.shape, 2)).reshape(3, -1)
+    middle, ends = layout.middle, layout.ends()
+    row, scale, end = np.indices(ends.values.shape).reshape(3, -1)
     walks = np.arange(len(row))
-    at = axes.middle[row]
-    at[walks, scale] = np.where(end, axes.high[row, scale], axes.low[row, scale])
-    normals = grid[row].normals_at(at[:, :, None])
-    deepest = grid.profiles()[row, scale, -end]
-    peak = grid.log_mass.max(axis=1)[row]
+    at = middle[row]
+    at[walks, scale] = ends.values.ravel()
+    normals, deepest = layout[row].normals_near(at), ends.falls.ravel()
+    peak, heavy = ends.peak, _HEAVY
+    if peak is None:  # its own tails reach on, so only a second rise can be missed
+        peak = fit_normals(density, structure, rows, middle, layout.normals_near(middle), _STEPS)[1]
+        heavy = -np.inf
+    peak = peak[row]
     # The more groups, the narrower a mode, and the further below its top a stride may land.
     worth_seeing = _NEGLIGIBLE + structure.blocks.size / 2
 
     found = np.zeros(len(rows), bool)
     while True:
         at[walks, scale[walks]] += np.where(end[walks], _STRIDE, -_STRIDE)
-        walks = walks[np.abs(at - axes.middle[row]).max(axis=1)[walks] < _REACH]
+        walks = walks[np.abs(at - middle[row]).max(axis=1)[walks] < _REACH]
         if not len(walks):
             return found
         fitted, log_mass, settled = fit_normals(
@@ -42,6 +45,6 @@ def has_far_mode(density: Density, structure: Structure, rows: np.ndarray, grid:
         normals[walks] = fitted
         fall = peak[walks] - log_mass
         has_risen = (fall < deepest[walks] - _RISE) & (fall < worth_seeing)
-        found[row[walks][has_risen | (fall < _HEAVY)]] = True
+        found[row[walks][has_risen | (fall < heavy)]] = True
         deepest[walks] = np.where(settled, np.maximum(deepest[walks], fall), deepest[walks])
         walks = walks[fall < _HOPELESS + worth_seeing]

@@ -1,84 +1,25 @@
 """A grid over a hierarchy's scales, laid where their posterior is, with a normal at each node."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp
 
 from misspec.inference.density import Density
+from misspec.inference.samplers.importance import Round
+from misspec.inference.samplers.nested import cells
+from misspec.inference.samplers.nested.axes import Axes, all_nodes, along_axes, cubic_weights
+from misspec.inference.samplers.nested.layout import Drawing, Ends
 from misspec.inference.samplers.nested.normals import Normals, fit_normals
 from misspec.inference.samplers.nested.structure import Structure
 
-_COARSE_NODES = {1: 7, 2: 5, 3: 5}  # along each axis, by the number of scales
-_FINE_NODES = {1: 13, 2: 9, 3: 7}
+MOST_GRID_SCALES = 2
+_COARSE_NODES = {1: 7, 2: 5}  # along each axis, by the number of scales
+_FINE_NODES = {1: 13, 2: 9}
 _DEPTH = 11.0  # the grid ends this far below the peak of the log density
 _SHALLOWEST = 8.0
 _LONGEST_STRIDE = 6.0
-
-
-@dataclass
-class Axes:
-    """For each row and scale: a range, with nodes that are densest within `width` of its `middle`."""
-
-    low: np.ndarray
-    middle: np.ndarray
-    high: np.ndarray
-    width: np.ndarray
-
-    def __getitem__(self, chosen: np.ndarray | slice | int | None) -> "Axes":
-        return Axes(self.low[chosen], self.middle[chosen], self.high[chosen], self.width[chosen])
-
-    def union(self) -> "Axes":
-        """One row that spans them all."""
-        middle, width = np.median(self.middle, axis=0), np.median(self.width, axis=0)
-        return Axes(self.low.min(axis=0), middle, self.high.max(axis=0), width + self.middle.std(axis=0))[
-            None
-        ]
-
-    def _warped(self, values: np.ndarray) -> np.ndarray:
-        return np.arcsinh((values - self.middle[..., None]) / self.width[..., None])
-
-    def places(self, values: np.ndarray) -> np.ndarray:
-        """values[..., scale, any] as shares of the way along each axis, from 0 to 1."""
-        first, last = self._warped(self.low[..., None]), self._warped(self.high[..., None])
-        return np.clip((self._warped(values) - first) / (last - first), 0, 1)
-
-    def nodes(self, count: int) -> np.ndarray:
-        first, last = self._warped(self.low[..., None]), self._warped(self.high[..., None])
-        warped = first + (last - first) * np.linspace(0, 1, count)
-        return self.middle[..., None] + self.width[..., None] * np.sinh(warped)
-
-
-def cubic_weights(at: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """weights[..., point, node] that interpolate through the four nodes nearest to each of at[..., point]."""
-    count = nodes.shape[-1]
-    first = np.clip((at[..., None] > nodes[..., None, :]).sum(axis=-1) - 2, 0, count - 4)
-    near = [np.take_along_axis(nodes, first + i, axis=-1) for i in range(4)]
-    weights = np.zeros((*at.shape, count))
-    for i in range(4):
-        value = np.prod([(at - near[j]) / (near[i] - near[j]) for j in range(4) if j != i], axis=0)
-        np.put_along_axis(weights, (first + i)[..., None], value[..., None], axis=-1)
-    return weights
-
-
-def along_axes(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """values[row, node, any] on one grid, carried to another by weights[row, scale, new node, old node]."""
-    rows, scales, new, old = weights.shape
-    for scale in range(scales):
-        values = weights[:, scale, None] @ values.reshape(rows, new**scale, old, -1)
-    return values.reshape(rows, new**scales, -1)
-
-
-def _with_diagonal(matrices: np.ndarray, function: np.ufunc) -> np.ndarray:
-    changed, index = matrices.copy(), np.arange(matrices.shape[-1])
-    changed[..., index, index] = function(matrices[..., index, index])
-    return changed
-
-
-def _on_scale(normals: Normals, function: np.ufunc) -> Normals:
-    """SDs are interpolated as logs, which keeps them positive."""
-    root, spread = _with_diagonal(normals.root, function), _with_diagonal(normals.spread, function)
-    return replace(normals, root=root, spread=spread)
 
 
 @dataclass
@@ -97,12 +38,28 @@ class Grid:
         """Of nodes along each axis."""
         return round(self.log_mass.shape[1] ** (1 / self.axes.low.shape[1]))
 
+    @property
+    def middle(self) -> np.ndarray:
+        return self.axes.middle
+
     @classmethod
-    def joined(cls, grids: list["Grid"]) -> "Grid":
-        axes = zip(*(vars(grid.axes).values() for grid in grids), strict=True)
-        normals = zip(*(grid.normals.arrays for grid in grids), strict=True)
-        log_mass = np.concatenate([grid.log_mass for grid in grids])
-        return cls(Axes(*map(np.concatenate, axes)), Normals(*map(np.concatenate, normals)), log_mass)
+    def joined(cls, parts: Sequence["Grid"]) -> "Grid":
+        axes = zip(*(vars(grid.axes).values() for grid in parts), strict=True)
+        log_mass = np.concatenate([grid.log_mass for grid in parts])
+        return cls(
+            Axes(*map(np.concatenate, axes)), Normals.joined([grid.normals for grid in parts]), log_mass
+        )
+
+    @classmethod
+    def found(
+        cls, density: Density, structure: Structure, row: np.ndarray, start: np.ndarray
+    ) -> "Grid | None":
+        return _lay(density, structure, row, _cold_start(structure, start), 1, is_cold=True)[1]
+
+    def laid(
+        self, density: Density, structure: Structure, rows: np.ndarray, seeds: np.ndarray, effort: int
+    ) -> tuple[np.ndarray, "Grid | None"]:
+        return _lay(density, structure, rows, self[np.zeros_like(rows)], effort)
 
     def normals_at(self, nodes: np.ndarray) -> Normals:
         """On the grid of nodes[row, scale, node], with the rows and nodes on one axis."""
@@ -110,12 +67,25 @@ class Grid:
         weights = cubic_weights(self.axes.places(nodes), own)
         total = len(nodes) * nodes.shape[2] ** nodes.shape[1]
         moved = [along_axes(weights, a).reshape(total, *a.shape[2:]) for a in self.normals.arrays]
-        return _on_scale(Normals(*moved), np.exp)
+        return Normals(*moved).on_scale(np.exp)
 
-    def over(self, axes: Axes) -> "Grid":
-        """The same normals on other axes, as a start."""
-        normals = _on_scale(self.normals_at(axes.nodes(self.count)), np.log)
-        return Grid(axes, normals.by_row(len(self.log_mass)), np.zeros_like(self.log_mass))
+    def normals_near(self, scales: np.ndarray) -> Normals:
+        return self.normals_at(scales[:, :, None])
+
+    def spanning(self, others: "Grid") -> "Grid":
+        axes = others.axes.union()
+        normals = self.normals_at(axes.nodes(self.count)).on_scale(np.log)
+        return Grid(axes, normals.by_row(1), np.zeros_like(self.log_mass))
+
+    def ends(self) -> Ends:
+        values = np.stack([self.axes.low, self.axes.high], axis=2)
+        return Ends(values, self.profiles()[..., [0, -1]], self.log_mass.max(axis=1))
+
+    def drawings(self) -> list[Drawing]:
+        return cells.drawings(self.axes, self.count, self.log_mass)
+
+    def refitted(self, scales: np.ndarray, weights: np.ndarray, coming: Round) -> "Grid":
+        return self
 
     def profiles(self) -> np.ndarray:
         """How far each scale's own log density is below its peak, as [row, scale, node]."""
@@ -126,12 +96,6 @@ class Grid:
         others = [tuple(1 + axis for axis in range(scales) if axis != scale) for scale in range(scales)]
         logs = np.stack([logsumexp(masses, axis=own) for own in others], axis=1) - log_widths
         return np.minimum(logs.max(axis=2, keepdims=True) - logs, 1e6)
-
-
-def all_nodes(nodes: np.ndarray) -> np.ndarray:
-    """nodes[row, scale, node] in every combination, as [row, combination, scale]."""
-    _, scales, count = nodes.shape
-    return nodes[:, np.arange(scales), np.indices([count] * scales).reshape(scales, -1).T]
 
 
 def _end(nodes: np.ndarray, drops: np.ndarray, depth: float) -> np.ndarray:
@@ -183,23 +147,21 @@ def _fitted(
     shape = scales.shape[:2]
     each = np.repeat(rows, shape[1]), scales.reshape(-1, scales.shape[2]), start.normals_at(nodes)
     normals, log_mass, settled = fit_normals(density, structure, *each, steps)
-    return Grid(axes, _on_scale(normals, np.log).by_row(len(rows)), log_mass.reshape(shape)), settled.reshape(
-        shape
-    )
+    grid = Grid(axes, normals.on_scale(np.log).by_row(len(rows)), log_mass.reshape(shape))
+    return grid, settled.reshape(shape)
 
 
-def cold_start(density: Density, structure: Structure, rows: np.ndarray) -> Grid:
-    """A wide grid about the model's initial point, for when nothing is known of the posterior."""
-    start = density.start[rows]
+def _cold_start(structure: Structure, start: np.ndarray) -> Grid:
+    """A wide grid about start[row], for when nothing is known of the posterior."""
     middle = start[:, structure.scales]
     nodes = 4 ** len(structure.scales)
-    normals = _on_scale(Normals.about(np.repeat(start, nodes, axis=0), structure, 0.1), np.log)
+    normals = Normals.about(np.repeat(start, nodes, axis=0), structure, 0.1).on_scale(np.log)
     axes = Axes(middle - 3, middle, middle + 3, np.full(middle.shape, 3.0))
-    return Grid(axes, normals.by_row(len(rows)), np.zeros((len(rows), nodes)))
+    return Grid(axes, normals.by_row(len(start)), np.zeros((len(start), nodes)))
 
 
 @np.errstate(all="ignore")
-def lay_grid(
+def _lay(
     density: Density, structure: Structure, rows: np.ndarray, start: Grid, effort: int, is_cold: bool = False
 ) -> tuple[np.ndarray, Grid | None]:
     """Move each row's grid until it holds the posterior. Gives the rows for which it does, and their grid."""

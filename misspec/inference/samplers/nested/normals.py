@@ -4,7 +4,8 @@ Its groups are independent given the shared parameters. So moving every group at
 curvature, and a Newton step needs a few gradients however many groups there are.
 """
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from functools import reduce
 
 import numpy as np
@@ -15,6 +16,7 @@ from misspec.inference.samplers.nested.structure import Structure
 _REACH = np.sqrt(3)  # in SDs: the stencil then averages like three-point Gauss-Hermite quadrature
 _CURVATURES = 0.04, 1e4  # the limits in one step, relative to the last
 _LARGEST_SKEW = 0.15
+_FULL_STEPS = 4
 _SETTLED = 0.3  # the squared length of a last step, in SDs, for each root of the dimension
 
 
@@ -65,6 +67,29 @@ class Normals:
         """With the first axis cut into one for rows and one for each row's normals."""
         return Normals(*(array.reshape(rows, len(array) // rows, *array.shape[1:]) for array in self.arrays))
 
+    def flat(self) -> "Normals":
+        """With those two axes joined again."""
+        return Normals(*(a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]) for a in self.arrays))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Normals"]) -> "Normals":
+        return cls(*map(np.concatenate, zip(*(part.arrays for part in parts), strict=True)))
+
+    def on_scale(self, function: np.ufunc) -> "Normals":
+        """SDs are interpolated as logs, which keeps them positive."""
+        root, spread = _with_diagonal(self.root, function), _with_diagonal(self.spread, function)
+        return replace(self, root=root, spread=spread)
+
+    def averaged(self, groups: int) -> "Normals":
+        """With the axes (row, node): so many groups, all like the average one."""
+
+        def typical(array: np.ndarray) -> np.ndarray:
+            return np.repeat(array.sum(axis=2, keepdims=True) / max(array.shape[2], 1), groups, axis=2)
+
+        return replace(
+            self, **{n: typical(getattr(self, n)) for n in ("effect_mean", "pull", "spread", "skew")}
+        )
+
     @property
     def log_volume(self) -> np.ndarray:
         return _log_diagonal(self.root) + _log_diagonal(self.spread)
@@ -76,6 +101,12 @@ def _total(values: np.ndarray) -> np.ndarray:
 
 def diagonal(matrices: np.ndarray) -> np.ndarray:
     return np.diagonal(matrices, axis1=-2, axis2=-1)
+
+
+def _with_diagonal(matrices: np.ndarray, function: np.ufunc) -> np.ndarray:
+    changed, index = matrices.copy(), np.arange(matrices.shape[-1])
+    changed[..., index, index] = function(matrices[..., index, index])
+    return changed
 
 
 def _log_diagonal(matrices: np.ndarray) -> np.ndarray:
@@ -107,6 +138,7 @@ class _Step:
     logp: np.ndarray
     better: Normals
     log_mass: np.ndarray
+    is_near: np.ndarray
     is_small: np.ndarray
 
 
@@ -189,7 +221,9 @@ def _newton(
     traces = _total(diagonal(among_shared)) + _total(diagonal(within))
     log_mass = expected + (traces + length) / 2 + better.log_volume + 3 * _total(skew**2)
     is_small = (length < _SETTLED * np.sqrt(dimension)) & (change < np.log(1.4))
-    return _Step(logp[:, 0], better, log_mass, is_small & np.isfinite(log_mass))
+    return _Step(
+        logp[:, 0], better, log_mass, is_near & np.isfinite(log_mass), is_small & np.isfinite(log_mass)
+    )
 
 
 def _part_way(start: Normals, end: Normals, share: float) -> Normals:
@@ -217,7 +251,7 @@ def fit_normals(
     settled = np.zeros(len(rows), bool)
     # The mean of a skewed posterior lies below its mode, so a good step may lose a little height.
     slack = 2 + 0.1 * structure.dimension
-    for _ in range(steps):
+    for count in range(steps):
         present = trial[live]
         step = _newton(density, structure, rows[live], scales[live], present)
         is_finite = np.isfinite(step.log_mass + _total(step.better.effect_mean))
@@ -226,6 +260,10 @@ def fit_normals(
         trial[bad] = _part_way(accepted[bad], trial[bad], 0.25)
         accepted[good] = present[is_good]
         trial[good] = step.better[is_good]
+        if count >= _FULL_STEPS:  # along a bent ridge, full steps can swing to and fro for ever
+            swinging = live[is_good & step.is_near & ~step.is_small]
+            pairs = zip(accepted[swinging].arrays, trial[swinging].arrays, strict=True)
+            trial[swinging] = Normals(*((old + new) / 2 for old, new in pairs))
         logp[good] = step.logp[is_good]
         settled[good] = step.is_small[is_good]
         # Until it settles, a step's promise is not to be trusted, and the height reached must serve.
@@ -236,3 +274,16 @@ def fit_normals(
             break
     accepted[settled] = trial[settled]
     return accepted, log_mass, settled
+
+
+@np.errstate(all="ignore")
+def fit_quadratic(
+    density: Density, structure: Structure, rows: np.ndarray, scales: np.ndarray, start: Normals, steps: int
+) -> tuple[Normals, np.ndarray, np.ndarray]:
+    """The same where the log density is quadratic, so that a step from nearby needs no confirming."""
+    step = _newton(density, structure, rows, scales, start)
+    normals, log_mass, settled = step.better, step.log_mass, step.is_near
+    if (far := ~settled).any():
+        found = fit_normals(density, structure, rows[far], scales[far], start[far], steps)
+        normals[far], log_mass[far], settled[far] = found
+    return normals, log_mass, settled

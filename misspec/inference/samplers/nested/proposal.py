@@ -1,4 +1,4 @@
-"""A grid of normals as a proposal: scales from their own density, and the rest from the normal there."""
+"""A layout of normals as a proposal: scales from their own density, and the rest from the normal there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,23 +9,16 @@ from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
 from scipy.stats import qmc
 
 from misspec.inference.samplers.importance import Round, log_t
-from misspec.inference.samplers.nested.grid import Grid, all_nodes, along_axes, cubic_weights
+from misspec.inference.samplers.nested.layout import Drawing, Layout
 from misspec.inference.samplers.nested.normals import diagonal
 from misspec.inference.samplers.nested.structure import Structure
 
-_CELLS = {1: 128, 2: 48, 3: 24}  # along each axis, by the number of scales
-_FLATTENING = 0.9  # the power of the scales' density that is proposed, which fattens its tails
-_FLOOR = 25.0  # below the peak of the log density, where deeper values would only make the cubic ring
 _SKEW_REACH = 2.5  # in SDs, beyond which the skewing map is straight
 EVEN_COLUMNS = 32
 """How many of a Sobol sequence are even in pairs. The others are only as good as a Latin hypercube."""
 _TABLE_CELLS = 2**22
-_TABLE_STEPS = 1024
 _LARGEST_SKEW = 0.17  # which keeps the skewing map increasing
 _NEGLIGIBLE = 1e-3  # summed squared skew
-
-type _Cells = tuple[np.ndarray, np.ndarray]
-"""One row's edges[scale, edge], and the mass to propose in each cell of the grid that they make."""
 
 
 @dataclass
@@ -76,29 +69,6 @@ def _quasi_random(structure: Structure, count: int, freedom: int, scramble: int)
     return _Standard.of(structure, freedom, uniform[:, :leading], effects)
 
 
-@lru_cache(maxsize=8)
-def _even_weights(count: int) -> np.ndarray:
-    """Interpolation weights for evenly spaced nodes, at many places between 0 and 1."""
-    return cubic_weights(np.linspace(0, 1, _TABLE_STEPS + 1), np.linspace(0, 1, count))
-
-
-def _draw_scales(edges: np.ndarray, masses: np.ndarray, uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Scales from a density that is flat in each cell, axis by axis, and their log density."""
-    scales, cells = len(edges), edges.shape[1] - 1
-    values = np.empty((scales, len(uniform)))
-    cell, log_density = np.zeros(len(uniform), int), np.zeros(len(uniform))
-    for scale in range(scales):
-        own = masses.reshape(cells ** (scale + 1), -1).sum(axis=1)
-        ends = np.concatenate([[0], np.cumsum(own)])
-        first, last = ends[cell * cells], ends[(cell + 1) * cells]
-        target = first + uniform[:, scale] * (last - first)
-        cell = np.clip(np.searchsorted(ends, target) - 1, cell * cells, (cell + 1) * cells - 1)
-        low, width = edges[scale, cell % cells], np.diff(edges[scale])[cell % cells]
-        values[scale] = low + width * np.clip((target - ends[cell]) / own[cell], 0, 1)
-        log_density -= np.log(width)
-    return values, log_density + np.log(own[cell])
-
-
 def _skewed(standard: np.ndarray, skew: np.ndarray) -> np.ndarray:
     """Bend z to z + a (z² - 1), in place, and give the log of the Jacobian. `skew` is used up."""
     clipped = np.clip(standard, -_SKEW_REACH, _SKEW_REACH)
@@ -120,36 +90,23 @@ def _combined(weights: np.ndarray, factors: np.ndarray, values: np.ndarray) -> n
 
 
 @dataclass
-class GridProposal:
+class NestedProposal:
     structure: Structure
-    grid: Grid
+    layout: Layout
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "GridProposal":
-        return GridProposal(self.structure, self.grid[rows])
+    def __getitem__(self, rows: np.ndarray | slice) -> "NestedProposal":
+        return NestedProposal(self.structure, self.layout[rows])
 
     @classmethod
-    def joined(cls, parts: Sequence["GridProposal"]) -> "GridProposal":
-        return cls(parts[0].structure, Grid.joined([part.grid for part in parts]))
+    def joined(cls, parts: Sequence["NestedProposal"]) -> "NestedProposal":
+        return cls(parts[0].structure, parts[0].layout.joined([part.layout for part in parts]))
 
-    def refitted(self, points: np.ndarray, weights: np.ndarray, last: Round, coming: Round) -> "GridProposal":
-        return self
-
-    def _cells(self) -> list[_Cells]:
-        grid, scales = self.grid, len(self.structure.scales)
-        edges = grid.axes.nodes(_CELLS[scales] + 1)
-        weights = cubic_weights((edges[..., 1:] + edges[..., :-1]) / 2, grid.axes.nodes(grid.count))
-        heights = np.maximum(grid.log_mass - grid.log_mass.max(axis=1, keepdims=True), -_FLOOR)
-        masses = np.exp(_FLATTENING * np.clip(along_axes(weights, heights)[..., 0], -_FLOOR / 2, 1))
-        volumes = all_nodes(np.diff(edges)).prod(axis=2)
-        return list(zip(edges, masses * volumes, strict=True))
-
-    def _node_weights(self, row: int, scales: np.ndarray) -> np.ndarray:
-        """weights[point, node] that interpolate the grid at scales[scale, point]."""
-        steps = np.rint(self.grid.axes[row].places(scales) * _TABLE_STEPS).astype(int)
-        weights, *others = _even_weights(self.grid.count)[steps]
-        for other in others:
-            weights = (weights[:, :, None] * other[:, None]).reshape(len(weights), -1)
-        return weights
+    def refitted(
+        self, points: np.ndarray, weights: np.ndarray, last: Round, coming: Round
+    ) -> "NestedProposal":
+        return NestedProposal(
+            self.structure, self.layout.refitted(points[..., self.structure.scales], weights, coming)
+        )
 
     def _by_coordinate(self, shared: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """Values for each node's shared coordinates and effects, as [node, coordinate of the point, ...]."""
@@ -158,11 +115,11 @@ class GridProposal:
         joined[:, self.structure.blocks] = effects
         return joined
 
-    def _place(self, row: int, cells: _Cells, standard: _Standard, points: np.ndarray) -> np.ndarray:
+    def _place(self, row: int, drawing: Drawing, standard: _Standard, points: np.ndarray) -> np.ndarray:
         """Fill `points` for one row, and give the proposal's log density at them. `standard` is used up."""
-        shared, blocks, normals = self.structure.shared, self.structure.blocks, self.grid.normals[row]
-        scales, log_density = _draw_scales(*cells, standard.uniform)
-        weights, z = self._node_weights(row, scales), standard.points
+        shared, blocks, normals = self.structure.shared, self.structure.blocks, self.layout.normals[row]
+        scales, log_density, weights = drawing(standard.uniform)
+        z = standard.points
 
         skew = self._by_coordinate(normals.shared_skew, normals.skew)
         if np.sum(skew**2, axis=1).max() > _NEGLIGIBLE:
@@ -193,10 +150,10 @@ class GridProposal:
         scrambles = int(np.clip(_TABLE_CELLS // (attempt.points * dimension), 1, 8))
         points = np.empty((len(seeds), attempt.points, dimension))
         log_density = np.empty(points.shape[:2])
-        for row, (seed, cells) in enumerate(zip(seeds.tolist(), self._cells(), strict=True)):
+        for row, (seed, drawing) in enumerate(zip(seeds.tolist(), self.layout.drawings(), strict=True)):
             standard = _quasi_random(self.structure, attempt.points, attempt.freedom, seed % scrambles)
             log_density[row] = self._place(
-                row, cells, standard.shifted(np.random.default_rng(seed)), points[row]
+                row, drawing, standard.shifted(np.random.default_rng(seed)), points[row]
             )
         return points, log_density
 
@@ -208,4 +165,4 @@ class GridProposal:
         effects = rng.standard_t(_effect_freedom(self.structure, freedom), (count, size))
         standard = _Standard.of(self.structure, freedom, rng.random((count, dimension - size + 1)), effects)
         points = np.empty((count, dimension))
-        return points, self._place(0, self._cells()[0], standard, points)
+        return points, self._place(0, self.layout.drawings()[0], standard, points)

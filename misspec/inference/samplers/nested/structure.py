@@ -15,12 +15,14 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from scipy.sparse.csgraph import connected_components
 
+from misspec.inference.compiler.changes.noncentred import centred_effects, scale_of
+from misspec.inference.compiler.changes.summed import SummedGraph
 from misspec.inference.compiler.graph import ModelGraph
-from misspec.inference.compiler.noncentred import centred_effects, scale_of
 from misspec.inference.density import Density
 from misspec.models.math.numeric import Tensor
 
-MOST_SCALES = 3
+MOST_SCALES = 7
+_MOST_CANDIDATES = 3
 _MOST_SHARED = 60
 _LARGEST_BLOCK = 3
 _MOST_PARAMETERS = 3000
@@ -115,12 +117,16 @@ def structures(density: Density) -> Iterator[Structure]:
         return
 
     def coordinates(variables: Sequence[Tensor] | set[Tensor]) -> np.ndarray:
-        return np.flatnonzero(np.isin(graph.owners, list(map(graph.model.free_RVs.index, variables))))
+        return np.flatnonzero(graph.coordinates_of(variables))
 
     known, possible = coordinates(scales), coordinates(candidates)
-    choices = [np.append(known, one) for one in possible[:MOST_SCALES]] + [known]
+    choices = [np.append(known, one) for one in possible[:_MOST_CANDIDATES]] + [known]
     choices = [own for own in choices if 0 < len(own) <= MOST_SCALES]
     blocks = _blocks(density, [coordinates([rv]) for rv in effects]) if choices else np.empty((0, 1), int)
+    if choices and graph.has_had(SummedGraph):
+        # A component's mean is tight while it has members and vague when it has none, which no normal fits.
+        others = np.setdiff1d(np.arange(density.dimension), blocks)
+        choices = [others] if len(others) <= MOST_SCALES else []
     for own in choices:
         shared = np.setdiff1d(np.arange(density.dimension), [*own, *blocks.ravel()])
         if len(shared) <= _MOST_SHARED:

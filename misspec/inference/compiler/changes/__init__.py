@@ -1,0 +1,1 @@
+"""Other forms of a model's graph, with the same posterior and an easier shape."""
