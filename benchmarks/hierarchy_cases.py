@@ -9,19 +9,20 @@ import sys
 
 import pandas as pd
 
-from hierarchy_answers import CASES, ONE_SCALE, run_case
+from hierarchy_answers import CASES, ONE_SCALE, OTHERS, run_case
 
 
-def main(datasets=100, *names):
+def main(datasets=60, *names):
     rows = []
     for name in names or CASES:
-        each = max(int(datasets) // (2 if name in ONE_SCALE else 10), 1)
+        each = max(int(datasets) // (2 if name in ONE_SCALE else 6 if name in OTHERS else 20), 1)
         for seed, centred in enumerate((True, False)):
-            rows.append(run_case(name, each, centred, seed) | {"centred": centred})
+            kind = "others" if name in OTHERS else "one scale"
+            rows.append(run_case(name, each, centred, seed) | {"centred": centred, "kind": kind})
             print(rows[-1], file=sys.stderr, flush=True)
     table = pd.DataFrame(rows)
     print(table.to_string(index=False))
-    print(table[["fits", "ok", "fast", "wrong"]].sum().to_string())
+    print(table.groupby("kind")[["fits", "ok", "fast", "wrong"]].sum().to_string())
 
 
 if __name__ == "__main__":

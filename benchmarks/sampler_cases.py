@@ -1,6 +1,8 @@
 """How often the default sampler is silently wrong, on posteriors chosen to be hard.
 
 PYTHONPATH=tests python benchmarks/sampler_cases.py [DATASETS] [CASE ...]
+
+A case with steps, edges or discrete variables gets a fifth as many data sets, as its exact answer is slow.
 """
 
 import sys
@@ -9,12 +11,14 @@ import time
 import pandas as pd
 
 from hard_posteriors import CASES, run_case
+from rough_posteriors import ROUGH
 
 
 def main(datasets=200, *names):
     started, rows = time.perf_counter(), []
-    for name in names or CASES:
-        rows.append(run_case(name, int(datasets)))
+    for name in names or [*CASES, *ROUGH]:
+        count = int(datasets) if name in CASES else max(int(datasets) // 5, 1)
+        rows.append(run_case(name, count, cases=CASES | ROUGH))
         print(rows[-1], file=sys.stderr, flush=True)
     table = pd.DataFrame(rows)
     print(table.to_string(index=False))

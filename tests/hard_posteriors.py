@@ -363,14 +363,15 @@ def errors(result, exact):
         truth = exact(**result.data(replicate))
         for row in group.itertuples():
             law = truth[row.estimand]
-            held = sum(law.cdf(high) - law.cdf(low) for low, high in sets[row.Index].pieces)
+            pieces = sets[row.Index].pieces
+            held = sum(law.cdf(high) - law.cdf(low) for low, high in pieces) if law.cdf else np.nan
             found.append((replicate, row.method, row.estimand, abs(row.mean - law.mean) / law.sd, held))
     table = pd.DataFrame(found, columns=["replicate", "method", "estimand", "error", "held"])
-    return table.assign(wrong=(table["error"] > 0.15) | ~table["held"].between(0.93, 0.97))
+    return table.assign(wrong=(table["error"] > 0.15) | ((table["held"] - 0.95).abs() > 0.02))
 
 
-def run_case(name, datasets, seed=1):
-    case = CASES[name]
+def run_case(name, datasets, seed=1, cases=CASES):
+    case = cases[name]
     result = misspec.Study(case.generate, {name: case.factory}).run(datasets, seed, workers=1, progress=False)
     counts, found = result.status_counts().iloc[0], errors(result, case.exact)
     return {

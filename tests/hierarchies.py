@@ -3,6 +3,7 @@
 from collections import namedtuple
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 from scipy.special import expit
 
@@ -151,17 +152,19 @@ def gamma_poisson(groups=15):
     )
 
 
-def frailty(centred):
-    """Weibull times at 25 centres of 12 patients, censored at 2."""
-    centre, arm = np.repeat(np.arange(25), 12), np.arange(300) % 2
+def frailty(centred, centres=25, each=12, tau=0.4):
+    """Weibull times at several centres, censored at 2."""
+    n = centres * each
+    centre, arm = np.repeat(np.arange(centres), each), np.arange(n) % 2
 
     def generate(rng):
-        time = (rng.exponential(size=300) / np.exp(-0.5 - 0.4 * arm + rng.normal(0, 0.4, 25)[centre])) ** 0.8
-        return {"time": np.minimum(time, 2), "event": (time < 2) * 1.0}, {"effect": -0.4, "tau": 0.4}
+        hazard = np.exp(-0.5 - 0.4 * arm + rng.normal(0, tau, centres)[centre])
+        time = (rng.exponential(size=n) / hazard) ** 0.8
+        return {"time": np.minimum(time, 2), "event": (time < 2) * 1.0}, {"effect": -0.4, "tau": tau}
 
     def factory(time, event):
         with pm.Model() as model:
-            u = effects("u", 0, pm.HalfNormal("tau", 1), 25, centred)
+            u = effects("u", 0, pm.HalfNormal("tau", 1), centres, centred)
             eta = pm.Normal("a", 0, 2.5) + pm.Normal("effect", 0, 2.5) * arm + u[centre]
             shape = pm.LogNormal("shape", 0, 1)
             log_cumulative = eta + shape * pm.math.log(time)
@@ -205,5 +208,79 @@ def two_by_two_tables(centred):
             pm.Binomial("y0", 80, logit_p=baseline, observed=control)
             pm.Binomial("y1", 80, logit_p=baseline + delta, observed=treated)
         return model
+
+    return Hierarchy(generate, factory)
+
+
+def unequal_clusters(centred, clusters=30, tau=0.5):
+    """Counts in clusters whose sizes change by replicate, under uniform priors that are far too wide."""
+
+    def generate(rng):
+        cluster = np.repeat(np.arange(clusters), 1 + rng.poisson(5, clusters))
+        y = rng.poisson(np.exp(0.5 + 0.4 * (cluster % 2) + rng.normal(0, tau, clusters)[cluster]))
+        return {"y": y, "cluster": cluster}, {"effect": 0.4, "tau": tau}
+
+    def factory(y, cluster):
+        with pm.Model() as model:
+            u = effects("u", pm.Uniform("a", -10, 50), pm.Uniform("tau", 0, 100), clusters, centred)
+            log_rate = u[cluster] + pm.Uniform("effect", -5, 25) * (cluster % 2)
+            pm.Poisson("obs", pm.math.exp(log_rate), observed=y)
+        return model
+
+    return Hierarchy(generate, factory)
+
+
+def measurement_error(centred, n=60):
+    """A regression on a covariate that is seen only with noise."""
+
+    def generate(rng):
+        x = rng.normal(1, 1, n)
+        return {"seen": rng.normal(x, 0.5), "y": rng.normal(0.5 + 0.8 * x, 0.7)}, {"slope": 0.8, "sigma": 0.7}
+
+    def factory(seen, y):
+        with pm.Model() as model:
+            x = effects("x", pm.Normal("mean", 0, 3), pm.HalfNormal("sd", 2), n, centred)
+            pm.Normal("noisy", x, 0.5, observed=seen)
+            line = pm.Normal("a", 0, 3) + pm.Normal("slope", 0, 3) * x
+            pm.Normal("obs", line, pm.HalfNormal("sigma", 2), observed=y)
+        return model
+
+    return Hierarchy(generate, factory)
+
+
+def gaps(n=80, share=0.2):
+    """A regression on a covariate with missing values, which PyMC imputes."""
+
+    def generate(rng):
+        x = rng.normal(1, 1, n)
+        data = {"x": np.where(rng.random(n) < share, np.nan, x), "y": rng.normal(0.5 + 0.8 * x, 0.7)}
+        return data, {"slope": 0.8, "sigma": 0.7}
+
+    def factory(x, y):
+        with pm.Model() as model:
+            whole = pm.Normal("x", pm.Normal("mean", 0, 3), pm.HalfNormal("sd", 2), observed=x)
+            line = pm.Normal("a", 0, 3) + pm.Normal("slope", 0, 3) * whole
+            pm.Normal("obs", line, pm.HalfNormal("sigma", 2), observed=y)
+        return model
+
+    return Hierarchy(generate, factory)
+
+
+def through_bambi(centred):
+    """The logistic trial of 30 clusters, as a formula with the same priors."""
+    import bambi as bmb
+
+    trial, group = mixed("logistic", 30, 20, centred), np.repeat(np.arange(30), 20)
+
+    def generate(rng):
+        data, truths = trial.generate(rng)
+        frame = pd.DataFrame(data | {"arm": group % 2, "group": group})
+        return {"frame": frame}, {"arm": truths["effect"], "1|group_sigma": truths["tau"]}
+
+    def factory(frame):
+        priors = dict.fromkeys(["Intercept", "arm", "x"], bmb.Prior("Normal", mu=0, sigma=2.5))
+        priors["1|group"] = bmb.Prior("Normal", mu=0, sigma=bmb.Prior("HalfNormal", sigma=1))
+        options = {"priors": priors, "noncentered": not centred, "center_predictors": False}
+        return bmb.Model("y ~ arm + x + (1|group)", frame, family="bernoulli", **options)
 
     return Hierarchy(generate, factory)

@@ -5,11 +5,13 @@ from functools import partial
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from scipy import special, stats
 
 import hierarchies as h
 import misspec
-from hard_posteriors import Exact, errors, grid_mass, normal, on_nodes
+from hard_posteriors import Exact, eight_schools, errors, grid_mass, normal, on_nodes
+from rough_posteriors import ROUGH
 
 Case = namedtuple("Case", "make exact also", defaults=[{}])
 """`also` has the shapes of variables that are checked although the generator gives them no true value."""
@@ -183,8 +185,8 @@ def exact_gamma_poisson(y):
     return on_log_grid(log_density, alpha=(-3, 5), beta=(-4, 5))
 
 
-def long_run(make, names, draws=5000):
-    """nutpie on the non-centred form, as a user would run it."""
+def long_run(make, names, reference=None, draws=5000):
+    """nutpie, as a user would run it, on the non-centred form or on a `reference` factory."""
     compiled = []
 
     def exact(**data):
@@ -192,10 +194,11 @@ def long_run(make, names, draws=5000):
         import pytensor
 
         if not compiled:
-            shared = {name: pytensor.shared(value, name, shape=value.shape) for name, value in data.items()}
-            compiled.append(nutpie.compile_pymc_model(make(centred=False).factory(**shared)))
+            shared = {name: pytensor.shared(value, name) for name, value in data.items()}
+            compiled.append(nutpie.compile_pymc_model((reference or make(centred=False).factory)(**shared)))
         options = {"draws": draws, "chains": 4, "cores": 1, "target_accept": 0.9, "progress_bar": False}
-        trace = nutpie.sample(compiled[0].with_data(**data), seed=1, **options).posterior
+        used = {variable.name: data[variable.name] for variable in compiled[0].shared_var_keys}
+        trace = nutpie.sample(compiled[0].with_data(**used), seed=1, **options).posterior
         found = {}
         for name in names:
             columns = np.sort(trace[name].to_numpy().reshape(4 * draws, -1), axis=0).T
@@ -209,6 +212,40 @@ def long_run(make, names, draws=5000):
     return Case(make, exact)
 
 
+def without_latent_rows(seen, y, noise):
+    """The true covariate is integrated out by hand. It is `seen` with some noise, or else is NaN."""
+    is_seen = ~pt.isnan(seen)
+    with pm.Model() as model:
+        mean, sd = pm.Normal("mean", 0, 3), pm.HalfNormal("sd", 2)
+        a, slope, sigma = pm.Normal("a", 0, 3), pm.Normal("slope", 0, 3), pm.HalfNormal("sigma", 2)
+        apart, trust = pt.switch(is_seen, seen, 0) - mean, is_seen * sd**2 / (sd**2 + noise**2)
+        pm.Potential("x", is_seen * pm.logp(pm.Normal.dist(0, pt.sqrt(sd**2 + noise**2)), apart))
+        spread = pt.sqrt(sigma**2 + (slope * sd) ** 2 * (1 - trust))
+        pm.Potential("obs", pm.logp(pm.Normal.dist(a + slope * (mean + trust * apart), spread), y))
+    return model
+
+
+def bambi_case():
+    by_hand = long_run(partial(h.mixed, "logistic", 30, 20), ["effect", "tau"]).exact
+
+    def exact(frame):
+        found = by_hand(y=frame["y"].to_numpy(copy=True), x=frame["x"].to_numpy(copy=True))
+        return {"arm": found["effect"], "1|group_sigma": found["tau"]}
+
+    return Case(h.through_bambi, exact)
+
+
+def of_groups(make, tau, **sizes):
+    """Where the groups differ much, the centred form is the better reference."""
+    make = partial(make, tau=tau, **sizes)
+    return long_run(make, ["effect", "tau"], make(centred=tau > 1).factory)
+
+
+def of_rough(name):
+    case = ROUGH[name]
+    return Case(lambda centred: case, case.exact)
+
+
 def meta_case(studies, tau, prior="half-normal"):
     make = partial(h.meta_analysis, studies, tau=tau, prior=prior)
     return Case(make, partial(exact_meta, prior=prior), {"theta": studies})
@@ -219,6 +256,7 @@ ONE_SCALE = {
         f"meta {k}, tau {tau}": meta_case(k, tau)
         for k, tau in ((3, 0), (5, 0.2), (5, 2), (20, 0.2), (100, 0))
     },
+    "eight schools": Case(eight_schools, eight_schools(True).exact),
     **{f"meta 5, {prior}": meta_case(5, 0.2, prior) for prior in list(LOG_TAU_PRIORS)[1:]},
     "meta 20, tau 3, uniform": meta_case(20, 3, "uniform"),
     "t effects": Case(t_effects, exact_t_effects),
@@ -229,17 +267,33 @@ ONE_SCALE = {
     "beta-binomial": Case(lambda centred: h.beta_binomial(), exact_beta_binomial),
     "gamma-Poisson": Case(lambda centred: h.gamma_poisson(), exact_gamma_poisson),
 }
-SEVERAL_SCALES = {
+LOGISTIC, POISSON = partial(h.mixed, "logistic"), partial(h.mixed, "Poisson")
+ONE_SCALE_BY_LONG_RUNS = {
+    "logistic 30": of_groups(LOGISTIC, 0.5, groups=30, each=20),
+    "logistic 30, tau 2.5": of_groups(LOGISTIC, 2.5, groups=30, each=20),
+    "logistic 80, tau 0": of_groups(LOGISTIC, 0, groups=80, each=5),
+    "logistic 500": of_groups(LOGISTIC, 1, groups=500, each=3),
+    "logistic 30 through Bambi": bambi_case(),
+    "Poisson 30, tau 2": of_groups(POISSON, 2, groups=30, each=4),
+    "Poisson 80, tau 0": of_groups(POISSON, 0, groups=80, each=4),
+    "Poisson 500": of_groups(POISSON, 0.5, groups=500, each=2),
+    "Poisson, an effect for each row": of_groups(POISSON, 0.5, groups=100, each=1),
+    "Weibull 30, tau 1.5": of_groups(h.frailty, 1.5, centres=30, each=4),
+    "Weibull 80": of_groups(h.frailty, 0.4, centres=80, each=5),
+    "Weibull 500, tau 0": of_groups(h.frailty, 0, centres=500, each=2),
+    **{f"unequal, wide priors, tau {tau}": of_groups(h.unequal_clusters, tau) for tau in (0, 0.5, 1.5)},
+}
+OTHERS = {
     "slopes": Case(h.varying_slopes, exact_slopes),
     "crossed": Case(h.crossed, exact_crossed),
-}
-BY_LONG_RUNS = {
-    "Poisson 60": long_run(partial(h.mixed, "Poisson", 60, 4, tau=0.6), ["effect", "tau"]),
-    "logistic 30": long_run(partial(h.mixed, "logistic", 30, 20), ["effect", "tau"]),
-    "logistic 100 of 3": long_run(partial(h.mixed, "logistic", 100, 3, tau=1.0), ["effect", "tau"]),
     "correlated slopes": long_run(partial(h.varying_slopes, correlated=True), ["slope", "sds"]),
+    "measurement error": long_run(
+        h.measurement_error, ["slope", "sigma"], partial(without_latent_rows, noise=0.5)
+    ),
+    "gaps": long_run(lambda centred: h.gaps(), ["slope", "sigma"], lambda x, y: without_latent_rows(x, y, 0)),
+    **{name: of_rough(name) for name in ROUGH if name.startswith("EXNEX")},
 }
-CASES = ONE_SCALE | SEVERAL_SCALES | BY_LONG_RUNS
+CASES = ONE_SCALE | ONE_SCALE_BY_LONG_RUNS | OTHERS
 
 
 def run_case(name, datasets, centred, seed=1):

@@ -81,12 +81,12 @@ def test_one_program_serves_every_length(factory):
     recorder.assert_density(17, factory(**datasets[17]))
 
 
-def test_a_covariate_with_gaps_is_compiled_once_for_each_number_of_them():
+def test_a_covariate_with_gaps_is_compiled_once_however_many_they_are():
     def with_gaps(rng):
-        x = rng.normal(size=25)
-        y = 2 + x + rng.normal(size=25)
-        x[rng.choice(25, rng.integers(2, 4), replace=False)] = np.nan
-        return {"x": x, "y": y}, {"a": 2}
+        x = rng.normal(size=64)
+        y = 2 + x + rng.normal(size=64)
+        x[rng.choice(64, rng.integers(2, 12), replace=False)] = np.nan
+        return {"x": x, "y": y}, {"a": 2, "filled": 0}
 
     def factory(x, y):
         with pm.Model() as model:
@@ -98,9 +98,17 @@ def test_a_covariate_with_gaps_is_compiled_once_for_each_number_of_them():
         precision = weights.sum() + 1 / 25
         return weights @ (y - np.nan_to_num(x)) / precision, precision**-0.5
 
-    result = run(with_gaps, factory, 10)
+    def exact_filled(x, y):
+        mean, sd = exact(x, y)
+        gaps = y[np.isnan(x)]
+        return (gaps.mean() - mean) / 2, np.sqrt(sd**2 / 4 + 0.5 / len(gaps))
+
+    method = misspec.Method(factory, estimands={"filled": lambda x_unobserved: x_unobserved.mean(axis=1)})
+    result = run(with_gaps, method, 10)
     assert_moments(result, "a", exact)
-    assert Recorder().fit(factory, list(map(result.data, range(10)))).backends == ["jax", "jax"]
+    assert_moments(result, "filled", exact_filled)
+    assert result.replay(3).posterior["x_unobserved"].shape[2] == np.isnan(result.data(3)["x"]).sum()
+    assert Recorder().fit(factory, list(map(result.data, range(10)))).backends == ["jax"]
 
 
 def test_a_closure_over_the_length_is_not_shared_between_lengths():

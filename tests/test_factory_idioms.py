@@ -167,6 +167,27 @@ FRAME_IDIOMS = {
     "labels": (
         lambda trial: conjugate(trial.y[trial.label == "treated"]),
         lambda trial: (1 + trial.arm.sum(), 1 + trial.y @ trial.arm),
+        False,
+    ),
+    **{
+        name: (
+            lambda trial, codes=codes: conjugate(trial.y[codes(trial) == 1]),
+            lambda trial: (1 + trial.arm.sum(), 1 + trial.y @ trial.arm),
+            False,
+        )
+        for name, codes in {
+            "sorted codes": lambda trial: pd.factorize(trial.label, sort=True)[0],
+            "codes of numbers": lambda trial: pd.factorize(trial.arm, sort=True)[0],
+            "categories": lambda trial: trial["label"].astype("category").cat.codes.values,
+            "a Categorical": lambda trial: pd.Categorical(trial.label, ["control", "treated"]).codes,
+            "NumPy's codes": lambda trial: np.unique(trial.label, return_inverse=True)[1],
+            "a map": lambda trial: trial.label.map({"control": 0, "treated": 1}),
+            "text": lambda trial: trial.label.str.startswith("t"),
+        }.items()
+    },
+    "labels in the order met": (
+        lambda trial: conjugate(trial.y[pd.factorize(trial.label)[0] == 0]),
+        lambda trial: (1 + (trial.arm == trial.arm[0]).sum(), 1 + trial.y @ (trial.arm == trial.arm[0])),
         True,
     ),
 }
@@ -178,6 +199,25 @@ def test_a_dataframe_answers_as_pandas_would(idiom):
     result = run(in_a_frame, factory, 6)
     assert_gamma_posteriors(result, posterior)
     assert bool(result.notes) == is_slower
+
+
+def test_a_label_that_the_pilot_never_met_gets_its_own_model():
+    def rare_site(rng):
+        site = np.array(["b", "b", "c", "c", "a" if rng.random() < 0.04 else "b"])
+        return {"y": rng.exponential(1, 5), "site": site}, {"rate": 1}
+
+    def factory(y, site):
+        names, codes = np.unique(site, return_inverse=True)
+        return conjugate(y[codes == 0], a=len(names))
+
+    def posterior(y, site):
+        first = y[site == min(site)]
+        return len(set(site)) + len(first), 1 + first.sum()
+
+    result = run(rare_site, factory, 60, seed=3)
+    odd = [replicate for replicate in range(60) if "a" in result.data(replicate)["site"]]
+    assert min(odd) >= 16
+    assert_gamma_posteriors(result, posterior)
 
 
 def test_a_note_quotes_the_line_to_change():

@@ -1,5 +1,7 @@
 """Hierarchical models as users write them, against answers that share no code with the sampler."""
 
+from functools import partial
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -15,8 +17,10 @@ from hierarchy_answers import exact_meta, run_case
 from misspec import Method
 from misspec.inference.compiler.backends.softplus import fast_softplus
 from misspec.inference.samplers import Auto, stages
-from misspec.inference.samplers.nested.grid import cubic_weights
+from misspec.inference.samplers.nested.axes import cubic_weights
 from misspec.inference.samplers.nested.normals import _inverse_root
+from misspec.inference.samplers.routes import after
+from misspec.inference.samplers.transformations import partly_centre
 from misspec.models.math.jax_runtime import tracing
 
 
@@ -33,6 +37,10 @@ from misspec.models.math.jax_runtime import tracing
         ("beta-binomial", True, 3),
         ("gamma-Poisson", True, 3),
         ("slopes", True, 1),
+        ("crossed", False, 1),
+        pytest.param("correlated slopes", True, 1, marks=pytest.mark.slow),
+        pytest.param("unequal, wide priors, tau 1.5", True, 1, marks=pytest.mark.slow),
+        pytest.param("measurement error", True, 1, marks=pytest.mark.slow),
     ],
 )
 def test_a_hierarchy_takes_the_fast_path_and_is_right(name, centred, datasets):
@@ -94,11 +102,29 @@ def test_calibration_and_the_tempered_repair_use_the_fast_path():
     assert set(result.fits["sampler"]) == {"hierarchical"}
 
 
-def test_the_fallback_does_not_run_into_the_funnel():
-    schools = eight_schools(centred=True)
-    result = run(schools.generate, Method(schools.factory, Auto(stages=[stages.nuts])), 2)
+@pytest.mark.parametrize(
+    ("model", "exact"),
+    [
+        (eight_schools(centred=True), eight_schools(centred=True).exact),
+        pytest.param(hierarchies.meta_analysis(3, centred=False, tau=2), exact_meta, marks=pytest.mark.slow),
+    ],
+)
+def test_the_fallback_does_not_run_into_a_funnel_at_either_end(model, exact):
+    chains = Auto(stages=[partial(after, partly_centre, [stages.nuts])])
+    result = run(model.generate, Method(model.factory, chains), 2)
     assert set(result.fits["status"]) == {"ok"}
-    assert not errors(result, schools.exact)["wrong"].any()
+    assert "escalated" not in result.fits
+    assert not errors(result, exact)["wrong"].any()
+
+
+def test_a_number_of_studies_that_the_pilot_lacks_takes_the_fast_path():
+    def generate(rng):
+        return hierarchies.meta_analysis(9 if rng.random() < 0.04 else 6, True).generate(rng)
+
+    result = run(generate, lambda y, se: hierarchies.meta_analysis(len(y), True).factory(y, se), 60, seed=3)
+    assert min(own for own in range(60) if len(result.data(own)["y"]) == 9) >= 16
+    assert set(result.fits["sampler"]) == {"hierarchical"}
+    assert not errors(result, exact_meta)["wrong"].any()
 
 
 def test_a_mode_at_a_far_larger_scale_is_noticed_after_the_pilot():
