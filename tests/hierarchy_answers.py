@@ -3,6 +3,7 @@
 from collections import namedtuple
 from functools import partial
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -157,6 +158,22 @@ def exact_crossed(y):
     return found | {"a": level}
 
 
+def exact_unequal_clusters(y, cluster):
+    """Given tau, each arm's mean is a separate integral, over sums on nodes near each cluster's own peak."""
+    mu, root = np.linspace(-4, 5, 451), np.linspace(0, 2.1, 161)[1::2]
+    precision, z = root[:, None, None] ** -4, np.linspace(-8, 8, 49)
+    arms = np.zeros((2, len(root), len(mu)))
+    for i, (count, size) in enumerate(zip(np.bincount(cluster, y), np.bincount(cluster), strict=True)):
+        total = precision + count + 0.5
+        u = (precision * mu[:, None] + (count + 0.5) * np.log((count + 0.5) / size)) / total + z / total**0.5
+        terms = count * u - size * np.exp(u) - precision * (u - mu[:, None]) ** 2 / 2
+        arms[i % 2] += special.logsumexp(terms + np.log(precision / total) / 2, axis=2)
+    tau = special.softmax(special.logsumexp(arms, axis=2).sum(axis=0) + np.log(root))
+    control, treated = special.softmax(arms, axis=2)
+    effect = tau @ [np.correlate(*pair, "full") for pair in zip(treated, control, strict=True)]
+    return {"effect": on_nodes(np.linspace(-9, 9, 901), effect), "tau": smooth_law(root, tau)}
+
+
 def on_log_grid(log_density, **ranges):
     axes, margins, _ = grid_mass(
         lambda *logs: log_density(*map(np.exp, logs)) + sum(logs), list(ranges.values()), 300
@@ -201,6 +218,7 @@ def long_run(make, names, reference=None, draws=5000):
         trace = nutpie.sample(compiled[0].with_data(**used), seed=1, **options).posterior
         found = {}
         for name in names:
+            assert az.rhat(trace[name]).max() < 1.02, "the reference's own chains disagree"
             columns = np.sort(trace[name].to_numpy().reshape(4 * draws, -1), axis=0).T
             labels = [name] if len(columns) == 1 else [f"{name}[{i}]" for i in range(len(columns))]
             found |= {
@@ -264,6 +282,10 @@ ONE_SCALE = {
     "basket, no response": Case(partial(h.basket, rates=(0, 0, 0, 0.1, 0.5)), exact_basket),
     "linear 40": Case(partial(h.mixed, "linear", 40, 8), exact_mixed),
     "linear 40, tau 0": Case(partial(h.mixed, "linear", 40, 8, tau=0), exact_mixed),
+    **{
+        f"unequal, wide priors, tau {tau}": Case(partial(h.unequal_clusters, tau=tau), exact_unequal_clusters)
+        for tau in (0, 0.5, 1.5)
+    },
     "beta-binomial": Case(lambda centred: h.beta_binomial(), exact_beta_binomial),
     "gamma-Poisson": Case(lambda centred: h.gamma_poisson(), exact_gamma_poisson),
 }
@@ -281,7 +303,6 @@ ONE_SCALE_BY_LONG_RUNS = {
     "Weibull 30, tau 1.5": of_groups(h.frailty, 1.5, centres=30, each=4),
     "Weibull 80": of_groups(h.frailty, 0.4, centres=80, each=5),
     "Weibull 500, tau 0": of_groups(h.frailty, 0, centres=500, each=2),
-    **{f"unequal, wide priors, tau {tau}": of_groups(h.unequal_clusters, tau) for tau in (0, 0.5, 1.5)},
 }
 OTHERS = {
     "slopes": Case(h.varying_slopes, exact_slopes),

@@ -39,7 +39,7 @@ from misspec.models.math.jax_runtime import tracing
         ("slopes", True, 1),
         ("crossed", False, 1),
         pytest.param("correlated slopes", True, 1, marks=pytest.mark.slow),
-        pytest.param("unequal, wide priors, tau 1.5", True, 1, marks=pytest.mark.slow),
+        ("unequal, wide priors, tau 1.5", True, 2),
         pytest.param("measurement error", True, 1, marks=pytest.mark.slow),
     ],
 )
