@@ -120,8 +120,8 @@ WORKLOADS = {
     "logistic 30": of_groups("logistic", 30, 20, 250, 5),
     "logistic 80": of_groups("logistic", 80, 10, 150, 4),
     "logistic 500": of_groups("logistic", 500, 4, 30, 2, tau=1.0),
-    "slopes": Workload(h.varying_slopes, slopes(False), 45, 150, 10),
-    "correlated slopes": Workload(partial(h.varying_slopes, correlated=True), slopes(True), 46, 60, 10),
+    "slopes": Workload(h.varying_slopes, slopes(False), 45, 300, 10),
+    "correlated slopes": Workload(partial(h.varying_slopes, correlated=True), slopes(True), 46, 200, 10),
     "crossed": Workload(h.crossed, crossed, 17, 150, 20),
     # The sampler was not tuned on these.
     "frailty": Workload(h.frailty, frailty, 29, 400, 8),
