@@ -17,6 +17,7 @@ _REACH = np.sqrt(3)  # in SDs: the stencil then averages like three-point Gauss-
 _CURVATURES = 0.04, 1e4  # the limits in one step, relative to the last
 _LARGEST_SKEW = 0.15
 _FULL_STEPS = 4
+_FEW_COLUMNS = 4
 _SETTLED = 0.3  # the squared length of a last step, in SDs, for each root of the dimension
 
 
@@ -115,7 +116,15 @@ def _log_diagonal(matrices: np.ndarray) -> np.ndarray:
 
 def _times(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """A product of stacks of tiny matrices, at which matmul is slow."""
-    return reduce(np.add, (left[..., :, i, None] * right[..., None, i, :] for i in range(left.shape[-1])))
+    (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    if columns > _FEW_COLUMNS:
+        return reduce(np.add, (left[..., :, i, None] * right[..., None, i, :] for i in range(inner)))
+    # An entry at a time gives NumPy long loops, where a short last axis would give it many short ones.
+    product = np.empty((*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), rows, columns))
+    for row, column in np.ndindex(rows, columns):
+        terms = (left[..., row, i] * right[..., i, column] for i in range(inner))
+        product[..., row, column] = reduce(np.add, terms)
+    return product
 
 
 def _inverse_root(curvature: np.ndarray) -> np.ndarray:
@@ -142,8 +151,8 @@ class _Step:
     is_small: np.ndarray
 
 
-def _stencil(structure: Structure, scales: np.ndarray, normals: Normals) -> np.ndarray:
-    """The mean, and a move each way along every shared column and every effect of all groups at once."""
+def _stencil(structure: Structure, scales: np.ndarray, normals: Normals, ways: int) -> np.ndarray:
+    """The mean, and moves one way or both: along each shared column, and each effect of all groups."""
     shared, width = len(structure.shared), structure.blocks.shape[1]
     centre = np.empty((len(scales), structure.dimension))
     centre[:, structure.scales] = scales
@@ -153,14 +162,21 @@ def _stencil(structure: Structure, scales: np.ndarray, normals: Normals) -> np.n
     moves[:, :shared, structure.shared] = normals.root.mT
     moves[:, :, structure.blocks] = np.moveaxis(np.concatenate([normals.pull, normals.spread], axis=3), 3, 1)
     moves *= _REACH
-    return np.concatenate([centre[:, None], centre[:, None] + moves, centre[:, None] - moves], axis=1)
+    return np.concatenate(
+        [centre[:, None], *(way(centre[:, None], moves) for way in (np.add, np.subtract)[:ways])], axis=1
+    )
 
 
 def _newton(
-    density: Density, structure: Structure, rows: np.ndarray, scales: np.ndarray, normals: Normals
+    density: Density,
+    structure: Structure,
+    rows: np.ndarray,
+    scales: np.ndarray,
+    normals: Normals,
+    is_quadratic: bool = False,
 ) -> _Step:
     """One step on the expected log density. With many groups, the mode would be a badly biased centre."""
-    points = _stencil(structure, scales, normals)
+    points = _stencil(structure, scales, normals, 1 if is_quadratic else 2)
     count, stencil, dimension = points.shape
     shared, (groups, width) = len(structure.shared), structure.blocks.shape
     logp, gradient = density.logp_and_gradient(points.reshape(-1, dimension), np.repeat(rows, stencil))
@@ -174,7 +190,10 @@ def _newton(
     on_effects = _times(by_effect[..., None, :], normals.spread[:, None])[..., 0, :]
 
     def differences(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        forward, backward = np.split(values[:, 1:] - values[:, :1], 2, axis=1)
+        rises = values[:, 1:] - values[:, :1]
+        if is_quadratic:  # whose gradient is straight
+            return rises / -_REACH, np.zeros_like(rises)
+        forward, backward = np.split(rises, 2, axis=1)
         return (backward - forward) / (2 * _REACH), (forward + backward) / (2 * _REACH**2)
 
     (shared_rows, shared_bends), (effect_rows, effect_bends) = differences(on_shared), differences(on_effects)
@@ -217,8 +236,8 @@ def _newton(
     )
 
     length = np.vecdot(shared_step, shared_step) + _total(effect_step**2)
-    expected = logp[:, 0] + differences(logp)[1].sum(axis=1)
     traces = _total(diagonal(among_shared)) + _total(diagonal(within))
+    expected = logp[:, 0] + (-traces / 2 if is_quadratic else differences(logp)[1].sum(axis=1))
     log_mass = expected + (traces + length) / 2 + better.log_volume + 3 * _total(skew**2)
     is_small = (length < _SETTLED * np.sqrt(dimension)) & (change < np.log(1.4))
     return _Step(
@@ -281,7 +300,7 @@ def fit_quadratic(
     density: Density, structure: Structure, rows: np.ndarray, scales: np.ndarray, start: Normals, steps: int
 ) -> tuple[Normals, np.ndarray, np.ndarray]:
     """The same where the log density is quadratic, so that a step from nearby needs no confirming."""
-    step = _newton(density, structure, rows, scales, start)
+    step = _newton(density, structure, rows, scales, start, is_quadratic=True)
     normals, log_mass, settled = step.better, step.log_mass, step.is_near
     if (far := ~settled).any():
         found = fit_normals(density, structure, rows[far], scales[far], start[far], steps)
