@@ -4,7 +4,10 @@ from .analysis.kaplan_meier import kaplan_meier as kaplan_meier
 from .analysis.performance.table import performance as performance
 from .analysis.posterior.draws import hpd_set as hpd_set
 from .analysis.posterior.sets import HPDSet as HPDSet
+from .analysis.selection.best_of_k import BestOfK as BestOfK
 from .analysis.selection.effect_prior import EffectPrior as EffectPrior
+from .definitions.chosen import Chosen as Chosen
+from .definitions.selection import Significance as Significance
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .inference import samplers as samplers
@@ -14,12 +17,14 @@ from .inference.posterior.outcomes import Fits as Fits
 from .models.survival.families import Family as Family
 from .models.survival.model import SurvivalModel as SurvivalModel
 from .readers.examples import example as example
+from .studies.builtin.replication import replication_study as replication_study
 from .studies.builtin.survival import survival_study as survival_study
 from .studies.builtin.winners_curse import winners_curse_study as winners_curse_study
 from .studies.diagnostics.calibration import calibrate as calibrate
 from .studies.generators.selection import Selection as Selection
 from .studies.generators.survival import Truth as Truth
 from .studies.methods.answers import Answer as Answer
+from .studies.methods.choosing import pick_arm as pick_arm
 from .studies.methods.composites import pick_by_loo as pick_by_loo
 from .studies.methods.composites import stack as stack
 from .studies.methods.fitting import fit_many as fit_many
@@ -31,6 +36,7 @@ from .studies.result import load as load
 from .studies.scoring import Rule as Rule
 from .studies.study import Study as Study
 from .workflows.check import check as check
+from .workflows.combine.combine import combine as combine
 from .workflows.correct.correct import correct as correct
 from .workflows.posterior import posterior as posterior
 from .workflows.survival.fit import fit as fit

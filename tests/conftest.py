@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 
+import misspec
+
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -19,3 +21,12 @@ def reference():
     if not REFERENCE.is_dir():
         pytest.skip("the reference data are not present")
     return lambda name: pd.read_csv(REFERENCE / name)
+
+
+@pytest.fixture
+def corrected(tmp_path):
+    def from_text(text, alpha=5e-8, **options):
+        (tmp_path / "table.txt").write_text(text)
+        return misspec.correct(tmp_path / "table.txt", alpha, **options)
+
+    return from_text

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import misspec
-from misspec import EffectPrior, InputError, Selection
-from misspec.analysis.selection.significance import Significance, effect_posterior
+from misspec import EffectPrior, InputError, Selection, Significance
+from misspec.analysis.selection.conditional import flat_prior_summary
+from misspec.analysis.selection.posterior import effect_posterior
 from misspec.inference.samplers import MetropolisHastingsStep
 from misspec.models import adjusted_spike_slab, conditional, spike_slab
 from misspec.studies.builtin.winners_curse_commentary import tables
@@ -122,7 +123,7 @@ def test_conditional_answers_match_quadrature(reference):
 @pytest.mark.parametrize("test", [Significance(5e-8), Significance(1e-300), Significance(0.05, 1)])
 def test_the_table_for_many_rows_agrees_with_direct_integration(test):
     z = test.critical + np.random.default_rng(0).exponential(1.5, 1000) ** 2
-    table, direct = test.flat_prior_summary(z, 0.95)[:200], test.flat_prior_summary(z[:200], 0.95)
+    table, direct = flat_prior_summary(test, z, 0.95)[:200], flat_prior_summary(test, z[:200], 0.95)
     assert (np.abs(table - direct) < 1e-4 * np.ptp(direct, axis=1, keepdims=True)).all()
 
 

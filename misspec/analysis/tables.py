@@ -43,6 +43,11 @@ def with_error(value: float, mcse: float) -> str:
     return "{} ({})".format(*_rounded_alike((value, mcse), mcse / 3, 1))
 
 
+def point_in(value: float, lower: float, upper: float) -> str:
+    """A value to three figures of its interval's width, as a set's ends are."""
+    return _rounded_alike((value,), upper - lower, 3)[0]
+
+
 def with_interval(value: float, lower: float, upper: float) -> str:
     """`1.31 (1.16 to 1.48)`, to two figures of the distance to the nearer end."""
     if math.isnan(value):

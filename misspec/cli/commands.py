@@ -15,12 +15,17 @@ from misspec.errors import InputError, MisspecError, check_choice, describe
 if TYPE_CHECKING:
     from misspec.studies.study import Study
 
-_BUILT_IN = {"survival": "survival_study", "winners-curse": "winners_curse_study"}
+_BUILT_IN = {
+    "survival": "survival_study",
+    "winners-curse": "winners_curse_study",
+    "replication": "replication_study",
+}
 _TABLES = {
     "run": ["estimates.parquet", "performance.csv"],
     "stress": ["estimates.parquet", "performance.csv"],
     "fit": ["summary.csv", "comparison.csv"],
-    "correct": ["corrected.csv"],
+    "correct": ["corrected.csv", "all_rows.csv", "best.csv"],
+    "combine": ["combined.csv", "sites.csv"],
 }
 INTERRUPTED = 130
 
@@ -104,6 +109,8 @@ def _as_arguments(options: dict[str, Any], stack: ExitStack) -> dict[str, Any]:
     if options.get("data") == "lung" and not Path("lung").is_file():
         options["data"] = misspec.example("lung")
     if "slab_sd" in options:
+        if "prior" in options:
+            raise InputError("Give --prior or --slab-sd, but not both.")
         options["prior"] = misspec.EffectPrior.spike_slab(options.pop("xi", 0.5), options.pop("slab_sd"))
     if "xi" in options:
         raise InputError("--xi needs --slab-sd.")

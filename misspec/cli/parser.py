@@ -103,34 +103,48 @@ def _add_run_options(parser: argparse.ArgumentParser, replicates: int) -> None:
     add("--mcse", type=_pair, action="append", metavar="MEASURE=SE", help="stop early at this Monte Carlo SE")
 
 
-def _add_correct_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data", metavar="FILE", nargs="?", help="a table of hits or a whole scan; omit it for one result"
-    )
-    parser.add_argument(
-        "--alpha", type=float, required=True, help="the threshold at which results were selected"
-    )
+def _add_threshold_options(parser: argparse.ArgumentParser, alpha_help: str, is_required: bool) -> None:
+    parser.add_argument("--alpha", type=float, required=is_required, help=alpha_help)
     parser.add_argument(
         "--sides", type=int, choices=(1, 2), help="1 if only positive effects could pass (default: 2)"
     )
     parser.add_argument("--level", type=float, help="of the intervals (default: 0.95)")
-    add = parser.add_argument_group(
-        "columns that are not recognised or, without a file, one result's numbers"
-    ).add_argument
-    for name in (
-        "estimate",
-        "ratio",
-        "se",
-        "lower",
-        "upper",
-        "p",
-        "log-p",
-        "replication-estimate",
-        "replication-se",
-    ):
+
+
+def _add_column_options(parser: argparse.ArgumentParser, title: str, *more: str) -> None:
+    add = parser.add_argument_group(title).add_argument
+    for name in ("estimate", "ratio", "se", "variance", "lower", "upper", "p", *more):
         add(f"--{name}", metavar="X")
     add("--ci-level", type=float, metavar="L", help="of --lower and --upper (default: 0.95)")
-    add = parser.add_argument_group("the prior").add_argument
+
+
+def _add_combine_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="FILE", help="a table with a row for each site")
+    _add_threshold_options(parser, "the threshold that the discovery passed (default: 0.05)", False)
+    parser.add_argument("--discovery", metavar="SITE", help="(default: the most significant)")
+    parser.add_argument("--scale", type=float, metavar="S", help="of the priors (default: follows the data)")
+    _add_column_options(parser, "columns that are not recognised", "site")
+    _add_file_options(parser)
+
+
+def _add_correct_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data", metavar="FILE", nargs="?", help="hits, experiments or a whole scan; omit it for one result"
+    )
+    _add_threshold_options(parser, "the threshold at which results were selected", True)
+    title = "columns that are not recognised or, without a file, one result's numbers"
+    _add_column_options(parser, title, "log-p", "replication-estimate", "replication-se")
+    add = parser.add_argument_group("experiments").add_argument
+    for name in ("visitors", "conversions"):
+        add(f"--{name}", metavar="COL[,COL]", help="if a row has both arms, the control's first")
+    for name in ("experiment", "variant", "shipped"):
+        add(f"--{name}", metavar="COL")
+    add("--control", metavar="LABEL", help="the variant that the others are compared with")
+    add("--best", choices=("highest", "lowest"), help="which variant wins (default: highest)")
+    add = parser.add_argument_group("the prior, which by default is learnt from the table").add_argument
+    add("--prior", choices=("clinical-trials",), help="a published one")
+    add("--scan", metavar="FILE", help="the whole scan that the rows were taken from")
+    add("--intercept", type=float, metavar="X", help="the known inflation of z², as from LD score regression")
     add(
         "--table",
         choices=("all", "hits"),
@@ -166,7 +180,9 @@ def parser() -> argparse.ArgumentParser:
 
     run = command("run", "Run a simulation study.")
     run.add_argument(
-        "study", metavar="STUDY", help="survival, winners-curse, or a Python file that defines `study`"
+        "study",
+        metavar="STUDY",
+        help="survival, winners-curse, replication, or a Python file that defines `study`",
     )
     run.add_argument(
         "--set",
@@ -186,6 +202,7 @@ def parser() -> argparse.ArgumentParser:
         "--draws", type=_at_least(1), metavar="N", help="also write this many curves to curve_draws.csv"
     )
     _add_correct_options(command("correct", "Correct significant results for the winner's curse."))
+    _add_combine_options(command("combine", "Pool a discovery with its replications at other sites."))
     stress = command("stress", "Test a survival analysis against rival truths.")
     _add_survival_options(stress)
     _add_run_options(stress, 200)

@@ -1,5 +1,6 @@
 """What is assumed: likelihoods and priors, as declarative PyMC model factories."""
 
+from misspec.models import sites
 from misspec.models.selection import adjusted_spike_slab, conditional, spike_slab
 from misspec.models.survival.curves import Curves
 from misspec.models.survival.families import FAMILIES, Family
@@ -18,6 +19,7 @@ __all__ = [
     "cure",
     "get_family",
     "piecewise",
+    "sites",
     "spike_slab",
     "weibull_mixture",
 ]

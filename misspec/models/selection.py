@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from misspec.definitions.selection import NormalTails, critical_value, selected_log_likelihood
+from misspec.definitions.selection import NormalTails, Significance
 from misspec.errors import InputError, check_probability
 from misspec.models.math.numeric import Tensor
 from misspec.models.math.special import log_add, log_normal_density, log_normal_survival, mills_ratio
@@ -21,24 +21,19 @@ def _log_beyond(edge: Tensor, other: Tensor | None = None) -> Tensor:
     return log_tail if other is None else log_add(log_tail, log_normal_survival(other))
 
 
-_ON_TENSORS = NormalTails(_log_beyond, lambda x: pt.log(mills_ratio(x)), pt.switch)
-
-
-def _log_likelihood(z: Tensor, m: Tensor, alpha: float, sides: int) -> Tensor:
-    return selected_log_likelihood(z, m, critical_value(alpha, sides), sides, _ON_TENSORS)
+ON_TENSORS = NormalTails(_log_beyond, lambda x: pt.log(mills_ratio(x)), pt.switch)
 
 
 def conditional(estimate: Any, se: Any, alpha: float = 0.05, sides: int = 2) -> pm.Model:
     """A flat prior, and the likelihood of the estimate given that it was significant."""
-    z = estimate / se
-    if sides == 1 and not isinstance(z, pt.TensorVariable) and z <= critical_value(alpha, sides):
+    z, test = estimate / se, Significance(alpha, sides)
+    if sides == 1 and not isinstance(z, pt.TensorVariable) and not test.passes(z):
         raise InputError("With one-sided selection, the posterior is improper at or below the threshold.")
     with pm.Model() as model:
-        # Measured from the estimate in standard errors, so that a sampler starts in the right place and
-        # scale.
+        # In standard errors from the estimate, so that a sampler starts at the right place and scale.
         m = z + pm.Flat("shift")
         pm.Deterministic("mu", m * se)
-        pm.Potential("estimate", _log_likelihood(z, m, alpha, sides))
+        pm.Potential("estimate", test.log_likelihood(z, m, ON_TENSORS))
     return model
 
 
@@ -85,4 +80,6 @@ def adjusted_spike_slab(
 ) -> pm.Model:
     """A point mass at zero and a normal slab, with the likelihood given significance."""
     z = pt.as_tensor(estimate / se).astype("float64")
-    return _with_spike(z, se, xi, slab_sd, lambda m: _log_likelihood(z, m, alpha, sides))
+    return _with_spike(
+        z, se, xi, slab_sd, lambda m: Significance(alpha, sides).log_likelihood(z, m, ON_TENSORS)
+    )

@@ -28,7 +28,7 @@ from misspec.studies.run.finished import FinishedBatches
 from misspec.studies.run.rows import DATA_COLUMN, RESERVED_NAMES
 from misspec.studies.run.runner import Runner, Task
 from misspec.studies.scenarios import label_of, label_table
-from misspec.studies.scoring import Rule
+from misspec.studies.scoring import Rule, Scoring
 from misspec.studies.storage.store import Store
 
 _SHOWN_ROWS = 60
@@ -155,6 +155,11 @@ class Result(Scores, Reportable):
             self._live.store.put_table("pseudo_true", table)
         return self._pseudo_true.copy()
 
+    @property
+    def nulls(self) -> dict[str, float]:
+        scoring = Scoring(nulls=self.record["nulls"])
+        return {label: scoring.null_of(element) for label, element in self.elements.items()}
+
     def _against(self, target: str) -> pd.DataFrame:
         check_choice("target", target, ["truth", "pseudo-truth"])
         if target == "truth":
@@ -214,7 +219,8 @@ def _densities(
         for target in (target for target in targets if estimand in target.elements):
             element = target.elements.index(estimand)
             with suppress(Exception):  # the table of estimates has the reason why this fit failed
-                truth = target.read(replicates.truths[batch.ids[0]][target.name])[element]
+                truths = target.read(replicates.truths[batch.ids[0]][target.name])
+                truth = np.nan if target.arms else truths[element]  # each method may choose another arm
                 (fits,) = (found for found in fit_many(method, batch) if isinstance(found, Fits))
                 place = target.places(fits.labels.get(target.name, ())).tolist().index(element)
                 by_method[name] = fits.marginals([own.name for own in targets])[target.name].weighted(place)

@@ -22,6 +22,7 @@ class Replicates:
     sets: Sets
     rejects: np.ndarray
     decision: np.ndarray
+    null: np.ndarray
 
     @property
     def error(self) -> np.ndarray:
@@ -110,6 +111,11 @@ def relative_precision(runs: Replicates, comparator: Replicates) -> Score:
     return Score(100 * (ratio - 1), ours, 200 * ratio * np.sqrt(np.divide(unexplained, len(ours) - 1)))
 
 
+def _magnification(runs: Replicates) -> np.ndarray:
+    """Each estimate's distance from the null over the truth's. NaN where the truth is the null."""
+    return (runs.estimate - runs.null) / np.where(runs.truth == runs.null, np.nan, runs.truth - runs.null)
+
+
 MEASURES: dict[str, Callable[[Replicates], Score]] = {
     "bias": lambda runs: average(runs.error),
     "relative_bias": lambda runs: average(runs.error / np.where(runs.truth == 0, np.nan, runs.truth)),
@@ -123,7 +129,11 @@ MEASURES: dict[str, Callable[[Replicates], Score]] = {
     "width": lambda runs: average(runs.sets.lengths),
     "rejection_rate": lambda runs: proportion(runs.rejects),
     "decision_rate": lambda runs: proportion(runs.decision),
+    "wrong_sign_rate": lambda runs: proportion(~(_magnification(runs) > 0)),
+    "exaggeration": lambda runs: average(np.abs(_magnification(runs))),
 }
+OF_THE_SIGNIFICANT = ("wrong_sign_rate", "exaggeration")
+"""Among the replicates that reject the null (Gelman and Carlin 2014). They are given on request."""
 
 # What a replicate must have to count in a measure. A "centre" is its truth, unless no replicate has one.
 _ERROR = ("estimate", "truth")
@@ -137,6 +147,7 @@ _NEEDS = {
     "width": ("limits",),
     "rejection_rate": ("rejects",),
     "decision_rate": ("decision",),
+    **dict.fromkeys(OF_THE_SIGNIFICANT, (*_ERROR, "rejects", "significant")),
 }
 OF_TRIALS = ("rejection_rate", "decision_rate")
 """Shares of all trials: one whose fit failed rejects nothing and decides nothing, and still counts."""

@@ -1,6 +1,6 @@
 """The rows of a table of estimates as arrays, and which of them count in each measure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ LEFT_OUT = ("unreliable", "failed", "dropped")
 STATUSES = ("ok", *LEFT_OUT)
 """From best to worst."""
 WITH_NUMBERS = ("ok", "unreliable")
-_OF_THE_DATA = ("truth", "centre")
+_OF_THE_DATA = ("truth", "centre", "significant")
 
 
 def _numbers(estimates: pd.DataFrame, name: str) -> np.ndarray:
@@ -54,7 +54,9 @@ def sets_of(estimates: pd.DataFrame) -> Sets:
 class ScoredRows:
     """Any group of a table's rows, given by position, can be scored on any measure."""
 
-    def __init__(self, estimates: pd.DataFrame, point: str, outputs: Sequence[str]) -> None:
+    def __init__(
+        self, estimates: pd.DataFrame, point: str, outputs: Sequence[str], nulls: Mapping[str, float]
+    ) -> None:
         status = estimates.get("status", pd.Series("ok", index=estimates.index))
         self.status = {name: (status == name).to_numpy(bool, na_value=False) for name in STATUSES}
         self.replicate = estimates["replicate"].to_numpy()
@@ -63,8 +65,12 @@ class ScoredRows:
         has_limits = ~np.isnan(self._sets.lower) & ~np.isnan(self._sets.upper)
         self._values = {name: _numbers(estimates, name) for name in ("truth", "sd", "rejects", "decision")}
         self._values["estimate"] = _numbers(estimates, point)
+        self._null = np.zeros(len(estimates))
+        for label, null in nulls.items():
+            if null:
+                self._null[estimates["estimand"] == label] = null
         if "rejects" not in estimates:
-            self._values["rejects"] = np.where(has_limits, ~self._sets.contain(0.0), np.nan)
+            self._values["rejects"] = np.where(has_limits, ~self._sets.contain(self._null), np.nan)
         self._has = {name: ~np.isnan(values) for name, values in self._values.items()} | {
             "limits": has_limits
         }
@@ -72,6 +78,7 @@ class ScoredRows:
         self._says_yes = {
             name: self._answered & (self._values[name] == 1) for name in ("rejects", "decision")
         }
+        self._has["significant"] = self._says_yes["rejects"]
         self._outputs = {name: _numbers(estimates, name) for name in outputs}
         self._flag_outputs = [name for name in outputs if pd.api.types.is_bool_dtype(estimates[name])]
 
@@ -103,7 +110,7 @@ class ScoredRows:
     def _replicates(self, rows: np.ndarray) -> Replicates:
         estimate, truth, sd = (self._values[name][rows] for name in ("estimate", "truth", "sd"))
         rejects, decision = (self._says_yes[name][rows] for name in ("rejects", "decision"))
-        return Replicates(estimate, truth, sd, self._sets.take(rows), rejects, decision)
+        return Replicates(estimate, truth, sd, self._sets.take(rows), rejects, decision, self._null[rows])
 
     def score(self, measure: str, rows: np.ndarray, partners: np.ndarray | None = None) -> Score:
         """A measure on some rows or, with the rows that are their `partners`, the paired difference."""

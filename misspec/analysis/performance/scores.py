@@ -105,6 +105,11 @@ class Scores:
             table = table[chosen]
         return table
 
+    @property
+    def nulls(self) -> dict[str, float]:
+        """The value that each estimand has if there is no effect, where that is not 0."""
+        return {}
+
     def _against(self, target: str) -> pd.DataFrame:
         check_choice("target", target, ["truth"])
         return self.estimates
@@ -149,6 +154,7 @@ class Scores:
             comparator=comparator,
             include_unreliable=include_unreliable,
             outputs=self.outputs,
+            nulls=self.nulls,
         )
         if against:
             table.insert(table.columns.get_loc("measure"), "against", against)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from misspec.analysis.performance.measures import (
     MEASURES,
+    OF_THE_SIGNIFICANT,
     OF_TRIALS,
     Score,
     average,
@@ -123,11 +124,13 @@ def performance_with_reach(
     comparator: str | None = None,
     include_unreliable: bool = True,
     outputs: Sequence[str] = (),
+    nulls: Mapping[str, float] | None = None,
 ) -> pd.DataFrame:
     """`performance`, with the least and the most that each value could be if the failed fits had answered."""
     _check_table(estimates, scenario_names, outputs)
     available = [*MEASURES, *outputs] if comparator is None else [*MEASURES, *outputs, "relative_precision"]
-    wanted = ([] if measures is None else as_list(measures)) or available
+    usual = [name for name in available if name not in OF_THE_SIGNIFICANT]
+    wanted = ([] if measures is None else as_list(measures)) or usual
     for name in wanted:
         check_choice("measure", name, available)
     if point is not None:
@@ -136,7 +139,7 @@ def performance_with_reach(
         check_choice("comparator", comparator, estimates["method"].unique())
     check_choice("value of include_unreliable", include_unreliable, (True, False))
 
-    scored = ScoredRows(estimates, point or "mean", outputs)
+    scored = ScoredRows(estimates, point or "mean", outputs, nulls or {})
     everything = np.ones(len(estimates), bool)
     admitted = everything if include_unreliable else ~scored.status["unreliable"]
     masks: Mapping[Any, np.ndarray] = _subgroups(estimates, subgroup) if subgroup else {None: everything}
@@ -178,12 +181,14 @@ def performance(
     comparator: str | None = None,
     include_unreliable: bool = True,
     outputs: str | Sequence[str] = (),
+    nulls: Mapping[str, float] | None = None,
 ) -> pd.DataFrame:
     """Score any table with the columns `replicate, method, estimand, truth, mean, sd, lower, upper`.
 
     Each measure uses the rows that have what it needs, and a method has no row for a measure that does not
     apply to it. `ok_value` is the value without the unreliable fits. `caveat` says where that differs by more
     than the Monte Carlo SE, or no fit is ok. `outputs` name further columns, whose means become measures.
+    `nulls` has each estimand's value under no effect, where that is not 0.
 
     `point` scores the median or the mode in place of the mean. `subgroup` is a condition such as
     "truth == 0", or several by name. With a `comparator`, each value is the method's less the comparator's,
@@ -198,6 +203,7 @@ def performance(
         comparator=comparator,
         include_unreliable=include_unreliable,
         outputs=as_list(outputs),
+        nulls=nulls,
     )
     return table.drop(columns=list(REACH_COLUMNS))
 

@@ -8,6 +8,7 @@ from misspec.analysis.plots.effects import (
     interval_lengths,
     spike_slab,
 )
+from misspec.analysis.plots.forest import forest
 from misspec.analysis.plots.measures import against, heat_map, lollipop, zip_plot
 from misspec.analysis.plots.posteriors import curves, posteriors
 from misspec.analysis.plots.survival import hazards, predictive, survival
@@ -19,6 +20,7 @@ __all__ = [
     "corrected",
     "curves",
     "diagnostics",
+    "forest",
     "hazards",
     "heat_map",
     "interval_lengths",

@@ -43,6 +43,32 @@ class Marginals(Protocol):
 
 
 @dataclass
+class Subset:
+    """Some `rows` of other marginals, which have `count`."""
+
+    whole: Marginals
+    rows: np.ndarray
+    count: int
+
+    def summary(self, level: float, kind: IntervalKind) -> Summary:
+        found, rows = self.whole.summary(level, kind), self.rows
+        extras = {name: values[rows] for name, values in found.extras.items()}
+        doubts = [None if own is None else own[rows] for own in (found.reasons, found.wants_points)]
+        return Summary(
+            found.mean[rows], found.median[rows], found.sd[rows], found.sets.take(rows), extras, *doubts
+        )
+
+    def mass(self, threshold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        thresholds = np.zeros(self.count)
+        thresholds[self.rows] = threshold
+        below, above = self.whole.mass(thresholds)
+        return below[self.rows], above[self.rows]
+
+    def weighted(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.whole.weighted(self.rows[row])
+
+
+@dataclass
 class Reported:
     """Estimates and limits at `level`, as a method that is not Bayesian gives them. Any may be NaN."""
 

@@ -107,6 +107,13 @@ class Sets:
         self.upper[row] = region.upper
         self.gaps[row, : len(gaps)] = gaps
 
+    def with_zero(self, where: np.ndarray) -> "Sets":
+        """The same sets, some of them with the point 0 added."""
+        gaps = self.gaps.reshape(len(self.lower), 2 * self.gaps.shape[1])
+        ends = np.sort(np.column_stack([self.lower, gaps, self.upper]), axis=1)
+        zero = np.where(where, 0.0, np.nan)[:, None] * np.ones(2)
+        return Sets.union(np.hstack([ends, zero]).reshape(len(ends), ends.shape[1] // 2 + 1, 2))
+
     def scaled(self, factor: np.ndarray) -> "Sets":
         """Each set multiplied by its own positive factor."""
         return Sets(self.lower * factor, self.upper * factor, self.gaps * factor[:, None, None])

@@ -117,7 +117,10 @@ def versions() -> dict[str, str]:
 
 def provenance(seed: int | None, used: Mapping[str, str] | None = None) -> dict[str, str]:
     listed = ", ".join(f"{name} {number}" for name, number in (used or versions()).items())
-    return {"Seed": "none: nothing is random" if seed is None else str(seed), "Versions": listed}
+    return {
+        "Seed": "none: the same input always gives the same result" if seed is None else str(seed),
+        "Versions": listed,
+    }
 
 
 class Reportable(ABC):

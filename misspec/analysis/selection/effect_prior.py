@@ -1,41 +1,57 @@
-"""A prior for effects: a point mass at zero and a mixture of normal slabs, stated or learnt from a scan."""
+"""A prior for effects: a point mass at zero and a mixture of normal slabs, stated, published or learnt."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.optimize import minimize
 
+from misspec.analysis.selection.learning import cells_of, weight_draws
+from misspec.analysis.selection.slabs import Slabs
+from misspec.definitions.selection import Significance
 from misspec.errors import InputError, as_list, check_number
 
-_NULL_PSEUDO_COUNT = 9.0  # settles the tie between the point mass and a slab too narrow to tell from it
-_SLAB_RATIO = 2**0.5
+_NULL_SHARE = 2.0
+_CENTRED = (0.35, 0.5, 0.7, 1, 1.4, 2, 2.8, 4, 5.6, 8, 16, 32)
+_LADDER = (
+    *((0.2, 0, sd) for sd in _CENTRED),
+    *((0.02, 0, sd) for sd in (128, 2048)),  # which leave a huge z alone
+    *((0.05, side * mean, 0.7 * mean) for side in (1, -1) for mean in (0.5, 1, 2, 4)),
+    *((0.01, side * mean, 0.3 * mean) for side in (1, -1) for mean in (1, 1.5, 2.2, 3.3, 5)),
+)
+"""Each slab's share, mean and SD, in standard errors."""
+_ALIKE = 1.2  # the ratio of SEs below which a ladder in their units is the same as one in the effects'
+_MOST_LISTED = 4
 
 
 @dataclass(frozen=True)
 class EffectPrior:
-    """Slabs N(0, sd²) with the given `weights`. The rest of the mass is at zero.
+    """Slabs N(mean, sd²) with the given `weights`, about zero by default. The rest of the mass is at zero.
 
-    If `relative`, the SDs are multiples of each estimate's own standard error.
+    Where `relative`, for all slabs or for each, they are in units of each estimate's own standard error.
     """
 
     weights: tuple[float, ...]
     sds: tuple[float, ...]
-    relative: bool = False
+    relative: bool | tuple[bool, ...] = False
+    means: tuple[float, ...] = ()
+    draws: np.ndarray | None = field(default=None, compare=False, repr=False, kw_only=True)
+    """Of a learnt prior: weights[draw, component] from their posterior, with the point mass's first."""
 
     def __post_init__(self) -> None:
-        for field in ("weights", "sds"):
-            values = tuple(as_list(getattr(self, field)))
+        for name in ("weights", "sds", "means"):
+            values = tuple(as_list(getattr(self, name))) or (0.0,) * len(self.sds)
             for value in values:
-                check_number(f"Each of a prior's {field}", value)
-            object.__setattr__(self, field, values)
-        valid = len(self.weights) == len(self.sds) > 0 and all(
-            0 < v < np.inf for v in (*self.weights, *self.sds)
-        )
-        if not (valid and sum(self.weights) <= 1 + 1e-9):
+                check_number(f"Each of a prior's {name}", value)
+            object.__setattr__(self, name, tuple(map(float, values)))
+        are_positive = all(0 < value < np.inf for value in (*self.weights, *self.sds))
+        if not (are_positive and len(self.weights) == len(self.sds) > 0 and sum(self.weights) <= 1 + 1e-9):
             raise InputError(
                 "A prior needs a positive weight and SD for each slab, with weights that sum to at most 1."
+            )
+        is_each = len(self.means) == len(self.sds) and np.size(self.relative) in (1, len(self.sds))
+        if not (is_each and np.isfinite(self.means).all()):
+            raise InputError(
+                "A prior's `means` need a number for each slab, and `relative` one flag or each."
             )
 
     @classmethod
@@ -44,48 +60,66 @@ class EffectPrior:
         return cls((xi,), (slab_sd,))
 
     @classmethod
+    def clinical_trials(cls) -> "EffectPrior":
+        """Of the main outcomes of 23,747 trials in the Cochrane database (van Zwet, Schwab and Senn 2021)."""
+        return cls((0.32, 0.31, 0.30, 0.07), (0.61, 1.42, 2.16, 5.64), relative=True)
+
+    @classmethod
     def default(cls) -> "EffectPrior":
-        """Half null. Real effects are a few standard errors, with tails that leave a large z alone."""
-        return cls((0.25, 0.18, 0.05, 0.02), (2.5, 7.0, 30.0, 200.0), relative=True)
+        """What is believed before any row is seen."""
+        shares, means, sds = np.transpose(_LADDER)
+        return cls(tuple(shares / (shares.sum() + _NULL_SHARE)), tuple(sds), True, tuple(means))
+
+    @classmethod
+    def learn(cls, estimate: ArrayLike, se: ArrayLike, seen: Significance | None = None) -> "EffectPrior":
+        """The default prior, updated by all the tests or by those alone that passed the test `seen`."""
+        estimates, ses = _checked(estimate, se)
+        z, cell_se, counts = cells_of(estimates, ses)
+        unit, large = np.quantile(cell_se, [0.1, 0.9], weights=counts, method="inverted_cdf")
+        ladder = cls.default()._in_both_units(unit) if large > _ALIKE * unit else cls.default()
+        draws = weight_draws(ladder._slabs(cell_se), z, counts, seen)
+        return replace(ladder, weights=tuple(draws.mean(axis=0)[1:]), draws=draws)
+
+    def _in_both_units(self, unit: float) -> "EffectPrior":
+        """Effects may follow their SEs, as across outcomes, or ignore them, as in a scan. Rows can tell."""
+        count = len(self.sds)
+        scale = np.repeat([1, unit], count)
+        weights, sds, means = (np.tile(own, 2) for own in (self.weights, self.sds, self.means))
+        relative = (True,) * count + (False,) * count
+        return EffectPrior(tuple(weights / 2), tuple(sds * scale), relative, tuple(means * scale))
 
     @property
     def null(self) -> float:
         return max(1 - sum(self.weights), 0.0)
 
+    def _slabs(self, se: np.ndarray) -> Slabs:
+        units = np.where(np.append(True, np.broadcast_to(self.relative, len(self.sds))), 1, se[:, None])
+        weights = np.broadcast_to([self.null, *self.weights], units.shape)
+        return Slabs(weights, np.append(0, self.means) / units, np.append(0, self.sds) / units)
+
+    def for_rows(self, estimate: np.ndarray, se: np.ndarray) -> Slabs:
+        """Each row's own prior. A learnt one leaves the row out, so that it does not count twice."""
+        slabs = self._slabs(se)
+        if self.draws is None:
+            return slabs
+        evidence = slabs.likelihoods(estimate / se) @ self.draws.T
+        weights = (evidence.min(axis=1, keepdims=True) / evidence) @ self.draws
+        return replace(slabs, weights=weights / weights.sum(axis=1, keepdims=True))
+
     def __str__(self) -> str:
-        unit = " SE" if self.relative else ""
+        opening = f"{100 * self.null:.{3 if self.null < 0.99 else 4}g}% of effects are zero"
+        if len(self.sds) > _MOST_LISTED:
+            positive = self._slabs(np.ones(1)).above_zero[0]
+            return f"{opening}, {positive:.1%} positive and {1 - self.null - positive:.1%} negative"
+        units = [" SE" if own else "" for own in np.broadcast_to(self.relative, len(self.sds))]
         slabs = ", ".join(
-            f"{100 * w:.3g}% with SD {sd:.3g}{unit}" for w, sd in zip(self.weights, self.sds, strict=True)
+            f"{100 * weight:.3g}% with {f'mean {mean:.3g}{unit} and ' if mean else ''}SD {sd:.3g}{unit}"
+            for weight, mean, sd, unit in zip(self.weights, self.means, self.sds, units, strict=True)
         )
-        return f"{100 * self.null:.4g}% of effects are zero, and the rest are normal about zero: {slabs}"
-
-    def in_standard_errors(self, se: np.ndarray) -> np.ndarray:
-        """sds[row, slab]."""
-        return np.array(self.sds) / (np.ones_like(se) if self.relative else se)[:, None]
-
-    @classmethod
-    def learn(cls, estimate: ArrayLike, se: ArrayLike) -> "EffectPrior":
-        """Maximum likelihood over a ladder of slabs (Stephens 2017).
-
-        It needs all the tests, not only hits.
-        """
-        z, se, counts = _binned(*_checked_scan(estimate, se))
-        order = np.argsort(se)
-        narrowest = se[order][np.searchsorted(np.cumsum(counts[order]), 0.1 * counts.sum())] / 2
-        widest = max(2 * np.sqrt(np.max(np.maximum(z**2 - 1, 0) * se**2)), 8 * narrowest)
-        rungs = min(int(np.log(widest / narrowest) / np.log(_SLAB_RATIO)) + 2, 40)
-        sds = np.concatenate([[0], np.geomspace(narrowest, widest, rungs)])
-        variance = 1 + (sds / se[:, None]) ** 2
-        log_likelihood = -(z[:, None] ** 2 / variance + np.log(variance)) / 2
-        likelihood = np.exp(log_likelihood - log_likelihood.max(axis=1, keepdims=True))
-        weights = _mixing_weights(np.vstack([likelihood, sds == 0]), np.append(counts, _NULL_PSEUDO_COUNT))
-        kept = weights[1:] * counts.sum() > 0.01
-        if not kept.any():  # nothing but noise: keep a trace of a slab, so that the posterior is defined
-            return cls((0.01 / counts.sum(),), (float(sds[len(sds) // 2]),))
-        return cls(tuple(weights[1:][kept].tolist()), tuple(sds[1:][kept].tolist()))
+        return f"{opening}, and the rest are normal{'' if any(self.means) else ' about zero'}: {slabs}"
 
 
-def _checked_scan(estimate: ArrayLike, se: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def _checked(estimate: ArrayLike, se: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     try:
         estimates, ses = np.broadcast_arrays(np.asarray(estimate, float), np.asarray(se, float))
     except (TypeError, ValueError):
@@ -94,47 +128,3 @@ def _checked_scan(estimate: ArrayLike, se: ArrayLike) -> tuple[np.ndarray, np.nd
     if not (estimates.ndim == 1 and len(estimates) and usable.all()):
         raise InputError("A prior is learnt from a list of finite estimates, whose SEs are above 0.")
     return estimates, ses
-
-
-def _binned(estimate: np.ndarray, se: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """|z|, the SE and the count in each occupied cell of a fine grid, so that a long scan fits quickly."""
-    z_step = 0.005
-    se_step = 0.03
-    span = 2**13
-    keys = []
-    for first in range(0, len(se), 2**18):
-        chunk = slice(first, first + 2**18)
-        z_cell = np.floor(np.log1p(np.abs(estimate[chunk]) / (4 * se[chunk])) / z_step)
-        keys.append(
-            (np.rint(np.log(se[chunk]) / se_step) * span + np.minimum(z_cell, span - 1)).astype(np.int32)
-        )
-    counts = pd.Series(np.concatenate(keys)).value_counts(sort=False).sort_index()
-    se_cell, z_cell = np.divmod(counts.index.to_numpy(), span)
-    return 4 * np.expm1((z_cell + 0.5) * z_step), np.exp(se_cell * se_step), counts.to_numpy(float)
-
-
-def _mixing_weights(likelihood: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The weights that maximise sum(counts * log(likelihood @ weights))."""
-    shares = counts / counts.sum()
-    weights = np.full(likelihood.shape[1], 1 / likelihood.shape[1])
-    for _ in range(30):
-        weights = weights * ((shares / (likelihood @ weights)) @ likelihood)
-    # Weights run from 1 down to one in a million, so each is measured in units of its own curvature.
-    units = 1 / np.sqrt(shares @ (likelihood / (likelihood @ weights)[:, None]) ** 2 + 1e-12)
-    scaled = likelihood * units
-
-    def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
-        mixture = scaled @ x + 1e-100
-        # Adding the sum of the weights makes them sum to one at the optimum, with no constraint.
-        return float(units @ x - shares @ np.log(mixture)), units - (shares / mixture) @ scaled
-
-    best = minimize(
-        loss,
-        weights / units,
-        jac=True,
-        method="SLSQP",
-        bounds=[(0, None)] * len(units),
-        options={"ftol": 1e-13, "maxiter": 400},
-    )
-    weights = np.maximum(best.x, 0) * units
-    return weights / weights.sum()

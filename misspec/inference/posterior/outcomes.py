@@ -51,6 +51,7 @@ class Fits(ABC):
     def __init__(self, ids: np.ndarray, columns: Mapping[str, Any]) -> None:
         self.ids = ids
         self.labels: Mapping[str, Sequence[str]] = {}  # of vectors whose order may be their own
+        self.arms: Mapping[str, np.ndarray] = {}  # for a vector, the one element that each answer is about
         self.columns = {name: _column(value, len(ids)) for name, value in {"reason": "", **columns}.items()}
 
     def __len__(self) -> int:
@@ -83,6 +84,7 @@ class Fits(ABC):
         part = copy.copy(self)
         part.ids = self.ids[places]
         part.columns = {name: values[places] for name, values in self.columns.items()}
+        part.arms = {name: arms[places] for name, arms in self.arms.items()}
         part._keep(places)
         return part
 

@@ -9,7 +9,8 @@ import numpy as np
 from misspec.analysis.posterior.grid import GridPosterior
 from misspec.analysis.posterior.marginals import Marginals
 from misspec.analysis.selection.effect_prior import EffectPrior
-from misspec.analysis.selection.significance import Significance, effect_posterior
+from misspec.analysis.selection.posterior import effect_posterior
+from misspec.definitions.selection import Significance
 from misspec.errors import InputError, check_choice
 from misspec.inference.arguments import unwrapped
 from misspec.inference.posterior.outcomes import Failure, Fits, Outcome

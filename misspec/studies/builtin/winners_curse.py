@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from misspec.analysis.posterior.sets import IntervalKind
-from misspec.analysis.selection.significance import Significance
+from misspec.definitions.selection import Significance
 from misspec.errors import as_list, check_number, check_positive, check_probability, known_options
 from misspec.models import adjusted_spike_slab, conditional, spike_slab
 from misspec.studies.builtin.winners_curse_commentary import commentary

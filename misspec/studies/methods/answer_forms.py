@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from misspec.analysis.posterior.marginals import law_shape
+from misspec.definitions.chosen import Chosen
 from misspec.errors import listing
 from misspec.studies.estimands import labels_of
 
@@ -37,6 +38,8 @@ class Value:
     labels: tuple[str, ...] = ()
     listed: dict[tuple[str, ...], float] = field(default_factory=dict)
     """Each number by its coordinates, if it is a short array with no true value."""
+    arm: int | str | None = None
+    """The element that it is about, if it is an answer for a chosen one."""
 
     @property
     def form(self) -> tuple[Any, ...]:
@@ -45,8 +48,8 @@ class Value:
             law = self.content
             is_standard = type(law.dist).__name__.endswith("_gen")  # any other may hold data of its own
             family = type(law.dist) if is_standard else id(law.dist)
-            return family, len(law.args), tuple(law.kwds), self.shape
-        return self.kind, np.shape(self.content), self.labels, tuple(self.listed)
+            return family, len(law.args), tuple(law.kwds), self.shape, self.arm is None
+        return self.kind, np.shape(self.content), self.labels, tuple(self.listed), self.arm is None
 
 
 def _limits(parts: Sequence[Any]) -> Value:
@@ -152,6 +155,8 @@ def _listed(value: Any) -> dict[tuple[str, ...], float]:
 
 def read(name: str, value: Any, shape: Shape | None) -> Value:
     """`shape` is that of the true value, if there is one. It tells three estimates from one with limits."""
+    if isinstance(value, Chosen):
+        return replace(read(name, value.answer, ()), arm=value.arm)
     if hasattr(value, "ppf") and hasattr(value, "args"):
         return Value("law", value, law_shape(value))
     if isinstance(value, int | float | np.number | np.bool_ | None):

@@ -51,6 +51,8 @@ class Answers(Fits):
             columns["warning"] = [answer.warning for answer in answers]
         super().__init__(np.array([answer.id for answer in answers]), columns)
         self.labels = {name: value.labels for name, value in values[0].items()}
+        chosen = [name for name, value in values[0].items() if value.arm is not None]
+        self.arms = {name: np.array([own[name].arm for own in values], object) for name in chosen}
         self._values = values
         self._level = level
 

@@ -36,6 +36,8 @@ class Estimable:
     coords: dict[str, list[Sequence[Any] | None]] = field(default_factory=dict)
     points_only: Collection[str] = ()
     """The names that get an estimate with no limits, and so no decision."""
+    chosen: Collection[str] = ()
+    """The vectors of which it estimates one element, chosen anew for each data set."""
     error: str = ""
     traceback: str = ""
 
@@ -91,11 +93,11 @@ class BaseMethod(ABC):
 
 
 def _estimable_from(fits: Fits, context: Context) -> Estimable:
-    found = Estimable(fits.names, points_only=[])
+    found = Estimable(fits.names, points_only=[], chosen=list(fits.arms))
     for name, marginals in fits.marginals([name for name in fits.names if name in context.shapes]).items():
         summary = marginals.summary(context.level, "equal-tailed")
         wanted, size = context.shapes[name], len(summary.mean)
-        found.shapes[name] = wanted if np.prod(wanted) == size else (size,)
+        found.shapes[name] = wanted if np.prod(wanted) == size or name in fits.arms else (size,)
         if np.isnan(summary.sets.lower).all() and not np.isnan(summary.mean).all():
             found.points_only = [*found.points_only, name]
     return found

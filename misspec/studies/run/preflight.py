@@ -54,7 +54,12 @@ def _target(method: str, name: str, truth: Any, own: Estimable, others: Collecti
     if is_labelled and not own.coords.get(name):
         axes[0] = labels
     elements = tuple(Estimand(name, coords) for coords in itertools.product(*axes))
-    return Target(name, shape, elements, tuple(axes[0]) if is_labelled else (), name not in own.points_only)
+    target = Target(name, shape, elements, tuple(axes[0]) if is_labelled else (), name not in own.points_only)
+    if name in own.chosen and not shape:
+        raise InputError(
+            f"Method {method!r} chooses an arm of {name!r}, so its true value needs one for each arm."
+        )
+    return target.of_the_chosen() if name in own.chosen else target
 
 
 def _far_below_limits(rows: pa.Table) -> set[str]:

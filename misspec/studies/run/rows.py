@@ -28,6 +28,7 @@ _SUMMARY_COLUMNS = (
     "probability",
     "decision",
     "rank",
+    "chosen_arm",
 )
 _FIT_COLUMNS = (
     "escalated",
@@ -71,6 +72,12 @@ class Rows:
         for name in FIXED_COLUMNS:
             self._column(name, name in _TEXT)
         self._bad_truths: list[Failure] = []
+        self._truths = {  # a chosen arm's is known only once there is a fit
+            target.name: np.full((len(self._numbers), len(target.arms)), np.nan)
+            if target.arms
+            else self._columns["truth"][:, self._spans[target.name]]
+            for target in targets
+        }
         for target in targets:
             self._read_truths(target, replicates)
         for failure in replicates.dropped.values():
@@ -88,7 +95,7 @@ class Rows:
         return self._columns[name]
 
     def _read_truths(self, target: Target, replicates: Replicates) -> None:
-        truths = self._columns["truth"][:, self._spans[target.name]]
+        truths = self._truths[target.name]
         rows = self._rows(np.array(list(replicates.truths))).tolist()
         for row, (number, values) in zip(rows, replicates.truths.items(), strict=True):
             value = values.get(target.name)
@@ -102,7 +109,7 @@ class Rows:
                 self._bad_truths.append(Failure(np.array([number]), reason))
 
     def truths(self, target: Target, ids: np.ndarray) -> np.ndarray:
-        return self._columns["truth"][self._rows(ids), self._spans[target.name]]
+        return self._truths[target.name][self._rows(ids)]
 
     def _clear(self, rows: np.ndarray) -> None:
         for name, values in self._columns.items():

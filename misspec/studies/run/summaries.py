@@ -95,11 +95,25 @@ class Summariser:
                 self._add(found, fits, target, marginals[target.name])
         return found
 
+    def _true_values(
+        self, fits: Fits, target: Target, places: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """In the order of the marginals, and the columns that a chosen arm adds."""
+        truths = self.truths(target, fits.ids)
+        if bool(target.arms) != (target.name in fits.arms):
+            raise ValueError(f"an arm of {target.name!r} is chosen for some data sets, and not for others")
+        if not target.arms:
+            return truths[:, places].ravel(), {}
+        chosen = list(map(target.place_of_arm, fits.arms[target.name]))
+        truth = truths[np.arange(len(chosen)), chosen]
+        labels = np.array([", ".join(arm.coords) for arm in target.arms], object)
+        return truth, {"truth": truth, "chosen_arm": labels[chosen]}
+
     def _add(self, found: Summaries, fits: Fits, target: Target, marginals: Marginals) -> None:
         scoring, count = self.scoring, len(fits)
         places = target.places(fits.labels.get(target.name, ()))
         elements = [target.elements[place] for place in places]
-        truth = self.truths(target, fits.ids)[:, places].ravel()
+        truth, arms = self._true_values(fits, target, places)
         summary = marginals.summary(scoring.level, scoring.interval)
         if len(summary.mean) != len(truth):
             raise ValueError(f"{target.name!r} changed its shape between replicates")
@@ -115,6 +129,7 @@ class Summariser:
             "covered": np.where(has_set & ~np.isnan(truth), sets.contain(truth), np.nan),
             "rejects": np.where(has_set, ~sets.contain(nulls), np.nan),
         }
+        values |= arms
         if sets.gaps.size:
             values["gaps"] = sets.gap_text()
         if summary.reasons is not None:

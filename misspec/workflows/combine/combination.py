@@ -1,0 +1,183 @@
+"""What `combine` returns, with its words and tables."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from misspec.analysis.posterior.marginals import Summary
+from misspec.analysis.posterior.sets import Sets
+from misspec.analysis.report.document import Picture, Report, Reportable, Section, plot, provenance
+from misspec.analysis.tables import Table, number, point_in, with_interval, write_csv
+from misspec.errors import RunError, check_choice
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from misspec.inference.posterior.outcomes import Fits
+
+_MODELS = {
+    "full": "Even odds that there is no effect at any site. Otherwise the hierarchy, on all the sites.",
+    "conditional": "The hierarchy, with the discovery's likelihood given that it was significant.",
+    "bayes-factor": "The full model on the other sites, with its odds moved by the discovery's p-value.",
+    "naive": "The hierarchy alone, as if no site had been singled out.",
+}
+_PRECISE = 0.995  # a level, whose effort gives a single fit some tens of thousands of points
+
+
+@dataclass
+class SiteFit:
+    fits: "Fits"
+    summaries: Mapping[str, Summary]
+
+    @classmethod
+    def of(
+        cls, factory: Callable[..., Any], sites: Mapping[str, np.ndarray], seed: int, level: float
+    ) -> "SiteFit":
+        from misspec.inference.posterior.outcomes import Failure
+        from misspec.studies.methods.fitting import fit_many
+
+        (fits,) = fit_many(factory, [sites], seed, max(level, _PRECISE))
+        if isinstance(fits, Failure):
+            raise RunError(f"The fit failed: {fits.reason}")
+        names = [name for name in ("mu", "sigma", "theta", "prob_nonnull") if name in fits.names]
+        return cls(fits, {name: own.summary(level, "hpd") for name, own in fits.marginals(names).items()})
+
+    @property
+    def prob_nonnull(self) -> float:
+        return self.summaries["prob_nonnull"].mean[0] if "prob_nonnull" in self.summaries else np.nan
+
+
+@dataclass(repr=False)
+class Combination(Reportable):
+    """`table` has each model's pooled effect, and `sites` each site's own and shrunken effect."""
+
+    names: list[str]
+    _data: Mapping[str, np.ndarray]
+    discovery: int | None
+    _fits: Mapping[str, SiteFit]
+    understood: list[str]
+    level: float
+    is_ratio: bool
+    seed: int
+
+    @property
+    def scale(self) -> str:
+        return "log ratio" if self.is_ratio else "effect"
+
+    def _with_ratios(self, table: pd.DataFrame) -> pd.DataFrame:
+        scaled = [name for name in table if name.endswith(("estimate", "median", "lower", "upper"))]
+        ratios = {f"{name}_ratio": np.exp(table[name]) for name in scaled if not name.startswith("sigma")}
+        return table.assign(**ratios) if self.is_ratio else table
+
+    def pooled_set(self, model: str = "full", as_ratio: bool = False) -> Sets:
+        sets = self._fits[model].summaries["mu"].sets
+        return Sets(np.exp(sets.lower), np.exp(sets.upper), np.exp(sets.gaps)) if as_ratio else sets
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        rows = []
+        for model, fit in self._fits.items():
+            mu, reason = fit.summaries["mu"], fit.fits.columns["reason"][0]
+            numbers = {"mean": mu.mean, "median": mu.median, "lower": mu.sets.lower, "upper": mu.sets.upper}
+            numbers |= {"set": mu.sets.texts(), "sigma_median": fit.summaries["sigma"].median}
+            state = {
+                "prob_nonnull": fit.prob_nonnull,
+                "status": "unreliable" if reason else "ok",
+                "reason": reason,
+            }
+            rows.append({"model": model} | {name: own[0] for name, own in numbers.items()} | state)
+        return self._with_ratios(pd.DataFrame(rows))
+
+    @cached_property
+    def sites(self) -> pd.DataFrame:
+        estimate, se = self._data["estimate"], self._data["se"]
+        reach, theta = ndtri((1 + self.level) / 2) * se, self._fits["full"].summaries["theta"]
+        columns = {"site": self.names, "discovery": np.arange(len(se)) == self.discovery, **self._data}
+        columns |= {"lower": estimate - reach, "upper": estimate + reach, "shrunken_median": theta.median}
+        columns |= {"shrunken_lower": theta.sets.lower, "shrunken_upper": theta.sets.upper}
+        return self._with_ratios(pd.DataFrame(columns))
+
+    def posterior(self, model: str = "full") -> "xr.DataTree":
+        """One model's fit as an ArviZ object."""
+        from misspec.studies.methods.fitting import sample_of
+
+        check_choice("model", model, self._fits)
+        return sample_of([self._fits[model].fits]).datatree()
+
+    def _findings(self) -> list[str]:
+        suffix, table = "_ratio" if self.is_ratio else "", self.table.set_index("model")
+        medians, chance = table["median" + suffix], table["prob_nonnull"]["full"]
+        findings = [
+            f"Report the full model: the pooled {'ratio' if self.is_ratio else 'effect'} is "
+            f"{number(medians['full'])}, with the {100 * self.level:g}% set "
+            f"{self.pooled_set('full', self.is_ratio)[0]}. The chance that there is any effect is "
+            f"{chance:.3f}, from even odds.",
+            f"Across the models, its median runs from {number(medians.min())} to {number(medians.max())}.",
+        ]
+        if self.discovery is not None:
+            own = self.sites.iloc[self.discovery]
+            findings.append(
+                f"The discovery's own estimate, {number(own['estimate' + suffix])}, shrinks to "
+                f"{number(own['shrunken_median' + suffix])}."
+            )
+        doubted = table["reason"][table["reason"] != ""]
+        return [
+            *(f"The {model} fit is unreliable: {reason}." for model, reason in doubted.items()),
+            *findings,
+        ]
+
+    def _pooled_table(self) -> Table:
+        table, suffix = self.table, "_ratio" if self.is_ratio else ""
+        shown = {
+            "model": table["model"],
+            "median": list(map(point_in, *(table[name + suffix] for name in ("median", "lower", "upper")))),
+            "HPD set": [str(self.pooled_set(model, self.is_ratio)[0]) for model in table["model"]],
+            "P(any effect)": ["" if np.isnan(p) else f"{p:.3f}" for p in table["prob_nonnull"]],
+            "SD between sites": list(map(number, table["sigma_median"])),
+        }
+        kind = "ratio" if self.is_ratio else "effect"
+        return Table(pd.DataFrame(shown), f"The pooled {kind}, with {100 * self.level:g}% sets.")
+
+    def _sites_table(self) -> Table:
+        sites, suffix = self.sites, "_ratio" if self.is_ratio else ""
+        parts = {
+            "as reported": ("estimate", "lower", "upper"),
+            "in the full model": ("shrunken_median", "shrunken_lower", "shrunken_upper"),
+        }
+        shown = {
+            title: list(map(with_interval, *(sites[n + suffix] for n in names)))
+            for title, names in parts.items()
+        }
+        return Table(pd.DataFrame({"site": self.names} | shown), "Each site.")
+
+    def _display(self) -> Section:
+        return Section("", self._findings(), self.understood, tables=[self._pooled_table()])
+
+    def _report(self) -> Report:
+        forest = Picture("forest", "Each site, and the pooled effect under each model.", plot("forest", self))
+        hierarchy = (
+            "In the hierarchy, site effects are normal about the pooled effect. That has a Cauchy prior or, "
+            "in the conditional model, a normal one. Their SD has a half-Cauchy prior."
+        )
+        sections = [
+            Section(
+                "Results",
+                self._findings(),
+                tables=[self._pooled_table(), self._sites_table()],
+                pictures=[forest],
+            ),
+            Section(
+                "Data and methods", (), [*self.understood, hierarchy], {m: _MODELS[m] for m in self._fits}
+            ),
+        ]
+        return Report("A discovery and its replications", sections, provenance(self.seed))
+
+    def _write_tables(self, folder: Path) -> None:
+        write_csv(self.table, folder / "combined.csv")
+        write_csv(self.sites, folder / "sites.csv")
