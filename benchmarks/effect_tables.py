@@ -18,5 +18,5 @@ if __name__ == "__main__":
     tables = {name: score(kind, 2 * kind.tables) for name, kind in (TUNED | UNTUNED).items()}
     print(pd.DataFrame(tables).T.round(3).to_string())
     print(
-        pd.DataFrame({name: score_totals(150, **own) for name, own in DESIGNS.items()}).T.round(3).to_string()
+        pd.DataFrame({name: score_totals(200, **own) for name, own in DESIGNS.items()}).T.round(3).to_string()
     )

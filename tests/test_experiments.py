@@ -20,6 +20,7 @@ TABLES = {
     "one test": "Variant,Users,Orders\nA,10000,400\nB,10000,520\n",
     "control last": "Test;Arm;Sessions;Converted\nx;new;10.000;520\nx;Old (control);10.000;400\n",
     "merged cells": LONG + 'a,Original,"10,000",400\n,Variation 1,"10,000",520\n',
+    "odd spaces": LONG + "a 1,control,10000,400\nA\xa01,B,10000,520\n",
     "per cents": "test name,variant,visitors,conversion rate\na,control,10000,4.0%\na,B,10000,5.2 %\n",
     "unmarked per cents": "variant,visitors,CVR (%)\ncontrol,10000,4.0\nB,10000,5.2\n",
     "decimal commas": "variant;visitors;rate\ncontrol;10 000;4,0%\nB;10 000;5,2%\n",
@@ -57,6 +58,7 @@ def test_a_lift_may_be_in_per_cents(corrected):
     [
         (LONG + "a,red,100,4\na,blue,100,5\n", "--control.*red, blue"),
         (LONG + "a,control,100,4\na,B,100,5\na,B,100,6\n", "same variant again in row 3"),
+        (LONG + "a,control,inf,4\na,B,100,5\n", "not a count in row 1"),
         (LONG + "a,control,4,100\na,B,5,100\n", "exceeds 'visitors'"),
         (LONG + "a,control,100,0.04\na,B,100,0.05\n", "not a whole number.*rate"),
         ("variant,users,sessions,orders\nA,9,9,1\nB,9,9,2\n", "could each be the visitors"),

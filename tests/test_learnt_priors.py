@@ -40,7 +40,7 @@ def test_with_one_result_it_is_the_default_prior():
     assert alone["bayes_mean"].item() == pytest.approx(default["bayes_mean"].item())
 
 
-@pytest.mark.parametrize("sizes", [(18, 19, 20, 21), (1999, 2000, 2001)])
+@pytest.mark.parametrize("sizes", [(18, 19, 20, 21), (3999, 4000, 4001)])
 def test_one_more_row_changes_little(sizes):
     chances = []
     for size in sizes:

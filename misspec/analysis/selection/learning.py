@@ -17,9 +17,11 @@ from misspec.definitions.selection import Significance
 
 _PRIOR_ROWS = 4.0  # what the default prior is worth
 _TILT = 0.5  # below 1, a strict threshold is taken for a sign that real effects are rare
-_MOST_DRAWN = 2000  # rows whose component is drawn; the rest are so many that their expected shares serve
+_MOST_DRAWN = 4000  # rows whose component is drawn; the rest are so many that their expected shares serve
 _ROWS_A_SWEEP = 2048  # over all chains
-_WARM_UP, _SWEEPS = 40, 120
+_WARM_UP = 40
+_SWEEPS = 120, 1600  # more rows mean fewer chains, which must then be longer
+_SCAN_ROWS = 50_000  # beyond which the prior is all but certain
 _MOST_DRAWS = 2000
 _Z_STEP, _SE_STEP, _Z_CELLS = 0.015, 0.12, 2**12
 _CHUNK = 2**18
@@ -83,9 +85,10 @@ class _Mixture:
         )
         of_rows = self.densities[np.repeat(drawn, self.counts[drawn])].T.astype(np.float32)
         of_cells, counts = self.densities[expected], self.counts[expected]
-        weights = np.tile(self.mode(), (max(1, _ROWS_A_SWEEP // self.counts.sum()), 1))
+        rows = self.counts.sum()
+        weights = np.tile(self.mode(), (max(1, _ROWS_A_SWEEP // rows), 1))
         kept = []
-        for _ in range(_WARM_UP + _SWEEPS):
+        for _ in range(_WARM_UP + (np.clip(2 * rows, *_SWEEPS) if rows < _SCAN_ROWS else _SWEEPS[0])):
             members = _members(of_rows, weights, rng) + weights * (
                 (counts / (weights @ of_cells.T)) @ of_cells
             )

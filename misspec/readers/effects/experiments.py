@@ -115,7 +115,9 @@ def _label_column(table: UserTable, role: str, stated: Mapping[str, str], *more:
 
 
 def _labels(table: UserTable, column: str) -> pd.Series:
-    return table.text(column).to_pandas()
+    return (
+        table.text(column).to_pandas().str.normalize("NFKC").str.replace(r"\s+", " ", regex=True).str.strip()
+    )
 
 
 def _arm(table: UserTable, tally: Tally, visitors: str, conversions: str) -> tuple[np.ndarray, np.ndarray]:
@@ -132,7 +134,7 @@ def _arm(table: UserTable, tally: Tally, visitors: str, conversions: str) -> tup
         tally.refuse(hits % 1 > 0, f"Column {conversions!r} is not a whole number", remedy)
     tally.leave_out(np.isnan(size + hits), f"with no {visitors} or no {conversions}")
     tally.refuse(
-        (size % 1 > 0) | (size < 0), f"Column {visitors!r} is not a count", "Check its decimal mark."
+        (size % 1 != 0) | (size < 0), f"Column {visitors!r} is not a count", "Check its decimal mark."
     )
     tally.refuse(
         (hits < 0) | (hits > size),
@@ -143,13 +145,12 @@ def _arm(table: UserTable, tally: Tally, visitors: str, conversions: str) -> tup
     return size, hits
 
 
-def _experiment_codes(table: UserTable, column: str | None, tally: Tally) -> np.ndarray:
+def _experiment_codes(table: UserTable, column: str | None) -> np.ndarray:
     """An empty cell is the experiment above it, as a spreadsheet's merged cells are."""
     if column is None:
         return np.zeros(len(table), int)
     codes = pd.factorize(_labels(table, column).str.casefold().ffill())[0]
-    tally.refuse(codes < 0, f"Column {column!r} is empty", "Name each row's experiment.")
-    return codes
+    return np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
 
 
 def _controls(
@@ -209,10 +210,10 @@ def read_counts(table: UserTable, pairs: list[tuple[str, str]], stated: Mapping[
     column = _label_column(table, "experiment", stated, "test", "site", "centre", "center", "study", "trial")
     is_control = np.zeros(len(table), bool)
     if len(arms) == 2:
-        codes = _experiment_codes(table, column, tally) if column else np.arange(len(table))
+        codes = _experiment_codes(table, column) if column else np.arange(len(table))
         control = f"{pairs[0][1]!r} of {pairs[0][0]!r}"
     else:
-        codes = _experiment_codes(table, column, tally)
+        codes = _experiment_codes(table, column)
         places, control = _controls(table, stated, codes, tally)
         tally.leave_out(places < 0, "whose experiment has no control")
         is_control = places == np.arange(len(table))
@@ -247,5 +248,5 @@ def experiments_in(table: UserTable, stated: Mapping[str, str], used: np.ndarray
     column, shipped = _label_column(table, "experiment", stated), _shipped(table, stated, tally)
     if column is None and shipped is None:
         return None
-    codes = _experiment_codes(table, column, tally) if column else np.arange(len(table))
+    codes = _experiment_codes(table, column) if column else np.arange(len(table))
     return Experiments(codes[used], np.zeros(used.sum()), None if shipped is None else shipped[used])
