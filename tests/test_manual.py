@@ -10,7 +10,9 @@ import pytest
 import misspec
 from misspec.analysis.performance import estimand
 from misspec.analysis.posterior import sets
+from misspec.analysis.selection import best_of_k
 from misspec.cli import main
+from misspec.definitions import selection
 from misspec.models.survival import curves
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -62,7 +64,7 @@ def test_the_two_arm_trial_is_short_and_has_its_type_one_error():
 
 
 def test_docstring_examples_hold():
-    for module in (sets, curves, estimand):
+    for module in (sets, curves, estimand, best_of_k, selection):
         assert doctest.testmod(module).failed == 0
 
 

@@ -181,5 +181,8 @@ def log_axis(axis: Any) -> None:
     )
     axis.set_minor_formatter(NullFormatter())
     low, high = sorted(axis.get_view_interval())
-    if high < 300 * low:
+    if high < 5 * low:
+        axis.set_major_locator(mpl.ticker.MaxNLocator(6))
+        axis.set_minor_locator(mpl.ticker.NullLocator())
+    elif high < 300 * low:
         axis.set_major_locator(mpl.ticker.LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3)))

@@ -74,7 +74,7 @@ class BestOfK:
 
     >>> winner = BestOfK().hybrid([0, 1, 2, 3, 4], se=1)
     >>> winner.arm, [round(number, 2) for number in winner.answer]
-    (4, [3.69, 0.85, 5.98])
+    (4, [3.69, 0.87, 5.98])
     """
 
     best: str = "highest"

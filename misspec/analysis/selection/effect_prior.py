@@ -61,7 +61,7 @@ class EffectPrior:
 
     @classmethod
     def clinical_trials(cls) -> "EffectPrior":
-        """Of the main outcomes of 23,747 trials in the Cochrane database (van Zwet, Schwab and Senn 2021)."""
+        """Of the main outcomes of the trials in the Cochrane database (van Zwet, Schwab and Senn 2021)."""
         return cls((0.32, 0.31, 0.30, 0.07), (0.61, 1.42, 2.16, 5.64), relative=True)
 
     @classmethod

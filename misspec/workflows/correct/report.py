@@ -38,7 +38,7 @@ def _recommendation(correction: "Correction") -> str:
         )
     kept = (table["bayes_mean"] / table["naive_estimate"]).median()
     return (
-        f"Report the Bayesian means and their {level} sets, `bayes_mean` and `bayes_set`. For the "
+        f"Report the Bayesian means and their {level} sets. For the "
         f"{len(table):,} rows that are significant at alpha = {correction.test.alpha:g}, they typically keep "
         f"{kept:.0%} of the naive {correction.scale}."
     )
@@ -91,7 +91,7 @@ def _findings(correction: "Correction") -> Iterator[str]:
             f"{wrong}."
         )
     else:
-        yield f"Expect {nulls} of them to be zero, and {wrong} to be zero or to have the other sign."
+        yield f"Expect {nulls} of the significant effects to be zero, and {wrong} to be zero or to have the other sign."
     naive, bayes = (number(table[f"replication_size_{name}"].median(), 2) for name in ("naive", "bayes"))
     yield (
         f"For 80% power at 0.05, a replication {'' if len(table) == 1 else 'typically '}needs {bayes} times "
@@ -165,7 +165,6 @@ def report(correction: "Correction") -> Report:
             "The posterior mean and HPD set under the prior above. A set that includes zero's point "
             "mass may come in pieces."
         ),
-        "Computation": "Each posterior is integrated numerically, so there are no chains to diagnose.",
     }
     sections = [Section("Data and methods", list(_findings(correction)), correction.understood, methods)]
     if len(correction.table):
