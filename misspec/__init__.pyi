@@ -7,6 +7,7 @@ from .analysis.posterior.sets import HPDSet as HPDSet
 from .analysis.selection.best_of_k import BestOfK as BestOfK
 from .analysis.selection.effect_prior import EffectPrior as EffectPrior
 from .definitions.chosen import Chosen as Chosen
+from .definitions.rules import Rule as Rule
 from .definitions.selection import Significance as Significance
 from .errors import InputError as InputError
 from .errors import RunError as RunError
@@ -33,8 +34,8 @@ from .studies.methods.protocol import Estimator as Estimator
 from .studies.methods.repairs import robust as robust
 from .studies.result import Result as Result
 from .studies.result import load as load
-from .studies.scoring import Rule as Rule
 from .studies.study import Study as Study
+from .studies.trials.sequential import sequential as sequential
 from .workflows.check import check as check
 from .workflows.combine.combine import combine as combine
 from .workflows.correct.correct import correct as correct

@@ -14,11 +14,14 @@ import pyarrow as pa
 import xarray as xr
 
 from misspec.analysis.performance.estimand import Estimand
-from misspec.analysis.performance.scores import Scores
 from misspec.analysis.performance.table import LEFT_OUT
 from misspec.analysis.report.document import Report, Reportable, Section
+from misspec.analysis.report.protocol import protocol_section
 from misspec.analysis.report.study import study_report
 from misspec.analysis.tables import Table, write_csv
+from misspec.analysis.trials.characteristics import Characteristics
+from misspec.analysis.trials.threshold import Threshold
+from misspec.definitions.rules import Decisions, Design, decisions_from, decisions_record
 from misspec.errors import InputError, check_choice, check_count
 from misspec.inference.cache import Cache
 from misspec.inference.posterior.outcomes import Fits
@@ -28,8 +31,9 @@ from misspec.studies.run.finished import FinishedBatches
 from misspec.studies.run.rows import DATA_COLUMN, RESERVED_NAMES
 from misspec.studies.run.runner import Runner, Task
 from misspec.studies.scenarios import label_of, label_table
-from misspec.studies.scoring import Rule, Scoring
+from misspec.studies.scoring import Scoring
 from misspec.studies.storage.store import Store
+from misspec.studies.trials.rescoring import rescored, threshold_for
 
 _SHOWN_ROWS = 60
 _INTERRUPTED = "The run was interrupted, and these are the replicates that it finished."
@@ -45,7 +49,7 @@ class Live:
 
 
 @dataclass(repr=False, eq=False)
-class Result(Scores, Reportable):
+class Result(Characteristics, Reportable):
     record: dict[str, Any]
     """The design, the seed and the library versions."""
     timings: pd.DataFrame
@@ -160,6 +164,46 @@ class Result(Scores, Reportable):
         scoring = Scoring(nulls=self.record["nulls"])
         return {label: scoring.null_of(element) for label, element in self.elements.items()}
 
+    @cached_property
+    def decisions(self) -> Decisions:
+        return decisions_from(self.record["decisions"])
+
+    @cached_property
+    def designs(self) -> dict[str, Design]:
+        return {name: Design.of(own) for name, own in self.record.get("designs", {}).items() if own}
+
+    def rescore(self, decisions: Any) -> "Result":
+        """The same fits under other thresholds, from their stored probabilities.
+
+        Give one probability for every rule, or a dict of probabilities or rules by estimand or by method, as
+        `decisions` has them. A rule's bounds cannot change.
+        """
+        estimates, rules = rescored(self, decisions)
+        return replace(self, estimates=estimates, record=self.record | {"decisions": decisions_record(rules)})
+
+    def threshold(
+        self,
+        alpha: float = 0.025,
+        estimands: str | Sequence[str] | None = None,
+        method: str | None = None,
+        **scenario: Any,
+    ) -> Threshold:
+        """The probability that a rule needs for a type I error of `alpha`, in each chosen null scenario.
+
+        It is family-wise over all the estimands that have a rule, or over those given. For a method that
+        takes looks, futility is binding, and trials that stopped for a success that is now too weak are
+        continued.
+        """
+        labels = {name: label_of(name, value) for name, value in scenario.items()}
+        rows = self.select(
+            self.with_rules(estimands), **labels, **({} if method is None else {"method": method})
+        )
+
+        def live(values: dict[str, Any]) -> tuple[Runner, int]:
+            return self._runner("continue the trials that stopped early"), self._scenario_index(values)
+
+        return threshold_for(self, rows, alpha, live)
+
     def _against(self, target: str) -> pd.DataFrame:
         check_choice("target", target, ["truth", "pseudo-truth"])
         if target == "truth":
@@ -194,12 +238,14 @@ class Result(Scores, Reportable):
 
     def _display(self) -> Section:
         main = self.sections[0] if self.sections else Section("", tables=[self._main_table()])
+        if not self.sections and len(self.ruled):
+            protocol = protocol_section(self)
+            main = Section("", protocol.findings, tables=[protocol.tables[0], *main.tables])
         return Section("", main.findings, self.heading, tables=main.tables)
 
     def _report(self) -> Report:
-        rules = [Rule(**rule).describe(name) for name, rule in self.record["decisions"].items()]
         replay = self.replay if self._live else None
-        return study_report(self, self.record, self.heading, rules, self.sections, replay)
+        return study_report(self, self.record, self.heading, self.sections, replay)
 
     def _write_tables(self, folder: Path) -> None:
         self.estimates.to_parquet(folder / "estimates.parquet", index=False)

@@ -25,6 +25,8 @@ MOST_SCENARIOS = 100_000
 class Scenario:
     values: Mapping[str, Any]
     labels: Mapping[str, Label]
+    unseeded: tuple[str, ...] = ()
+    """The names across whose values the random numbers are the same."""
 
     @cached_property
     def key(self) -> str:
@@ -34,7 +36,8 @@ class Scenario:
 
     def entropy(self, seed: int) -> np.ndarray:
         """All that the random numbers of its replicates depend on."""
-        key = self.key
+        seeded = {name: label for name, label in self.labels.items() if name not in self.unseeded}
+        key = Scenario({}, seeded).key if self.unseeded else self.key
         return np.array([seed & 0xFFFFFFFF, seed >> 32, int(key[:8], 16), int(key[8:], 16)], np.uint32)
 
     def fit_seeds(self, seed: int, replicates: np.ndarray) -> np.ndarray:
@@ -125,5 +128,6 @@ def revive(labels: Mapping[str, Label], current: Sequence[Scenario]) -> Scenario
     known = {(name, s.labels[name]): value for s in current for name, value in s.values.items()}
     plain = {name for name, value in current[0].values.items() if value is current[0].labels[name]}
     if all(name in plain or (name, text) in known for name, text in labels.items()):
-        return Scenario({name: known.get((name, text), text) for name, text in labels.items()}, labels)
+        values = {name: known.get((name, text), text) for name, text in labels.items()}
+        return Scenario(values, labels, current[0].unseeded)
     return None

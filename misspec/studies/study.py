@@ -1,15 +1,27 @@
 """Declaring a study, and running it."""
 
+import copy
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
+
+import pandas as pd
 
 from misspec.analysis.performance.measures import MEASURES
 from misspec.analysis.posterior.sets import IntervalKind
 from misspec.analysis.report.document import Section, versions
-from misspec.errors import InputError, check_choice, check_count, check_positive, listing
+from misspec.definitions.rules import Decisions, decisions_record
+from misspec.errors import (
+    InputError,
+    as_list,
+    check_choice,
+    check_count,
+    check_positive,
+    check_probability,
+    listing,
+)
 from misspec.inference.arguments import Signature
 from misspec.studies.methods.method import as_method
 from misspec.studies.methods.protocol import MethodLike, summary_line
@@ -17,18 +29,29 @@ from misspec.studies.result import Live, Result
 from misspec.studies.run.execution import Execution, Options
 from misspec.studies.run.rows import RESERVED_NAMES
 from misspec.studies.run.runner import Runner
-from misspec.studies.scenarios import Scenarios, expand
-from misspec.studies.scoring import Rule, Scoring
+from misspec.studies.scenarios import Scenario, Scenarios, expand
+from misspec.studies.scoring import Scoring
 from misspec.studies.storage.store import Store
+from misspec.studies.trials.sizing import search
+
+
+def _sharing_seeds(scenarios: list[Scenario], across: bool | str | Sequence[str]) -> list[Scenario]:
+    offered = list(scenarios[0].labels)
+    names = offered if across is True else as_list(across or [])
+    for name in names:
+        check_choice("name of a scenario's value", name, offered)
+    unseeded = tuple(sorted({*scenarios[0].unseeded, *names}))
+    return [replace(scenario, unseeded=unseeded) for scenario in scenarios] if names else scenarios
 
 
 class Study:
     """A generator, some methods, and the scenarios in which to compare them.
 
     `generate(rng, **scenario)` returns two dicts: the data, and the true values. Each method takes the data
-    and scenario values that it names. `nulls` and `decisions` are keyed by estimand. `ranks` adds each
-    truth's place in its posterior. `commentary` turns a result into sections of its own for the report, the
-    first of which is also printed.
+    and scenario values that it names. `nulls` and `decisions` are keyed by estimand, and a dict of decisions
+    under a method's name is its own. With `common_seeds`, scenarios share their random numbers: all of them,
+    or those that differ only in the names given. `ranks` adds each truth's place in its posterior.
+    `commentary` turns a result into sections of its own for the report, the first of which is also printed.
     """
 
     def __init__(
@@ -40,8 +63,9 @@ class Study:
         level: float = 0.95,
         interval: IntervalKind = "hpd",
         nulls: Mapping[str, float] | None = None,
-        decisions: Mapping[str, Rule] | None = None,
+        decisions: Decisions | None = None,
         ranks: bool = False,
+        common_seeds: bool | str | Sequence[str] = False,
         title: str = "Simulation study",
         aims: str = "",
         commentary: Callable[[Result], Sequence[Section]] | None = None,
@@ -58,7 +82,7 @@ class Study:
             raise InputError("A commentary is a function that turns the result into a list of sections.")
         self.generate = generate
         self.methods = {name: as_method(method) for name, method in methods.items()}
-        self.scenarios = expand(scenarios, RESERVED_NAMES)
+        self.scenarios = _sharing_seeds(expand(scenarios, RESERVED_NAMES), common_seeds)
         nulls = {} if nulls is None else nulls
         self.scoring = Scoring(level, interval, nulls, {} if decisions is None else decisions, ranks)
         self.title = title
@@ -79,7 +103,11 @@ class Study:
             "interval": self.scoring.interval,
             "ranks": bool(self.scoring.ranks),
             "nulls": dict(self.scoring.nulls),
-            "decisions": {name: asdict(rule) for name, rule in self.scoring.decisions.items()},
+            "decisions": decisions_record(self.scoring.decisions),
+            "designs": {
+                name: method.design and method.design.record() for name, method in self.methods.items()
+            },
+            "common_seeds": list(self.scenarios[0].unseeded),
             "methods": {name: method.describe() for name, method in self.methods.items()},
             "scenarios": {scenario.key: dict(scenario.labels) for scenario in self.scenarios},
             "versions": versions(),
@@ -129,3 +157,33 @@ class Study:
         runner.scenarios = self.scenarios
         live = Live(runner, self.commentary, store)
         return Result.of(record, run.finished, run.complete, run.wanted, run.notes, live)
+
+    def sample_size(
+        self,
+        power: float = 0.8,
+        over: str = "n",
+        replicates: int = 2000,
+        seed: int = 0,
+        *,
+        measure: str = "decision_rate",
+        step: int = 1,
+        workers: int | None = None,
+        progress: bool = True,
+    ) -> pd.DataFrame:
+        """Search for the value of the scenario's `over` that gives a `power`, or an assurance.
+
+        It starts from the study's own values, and tries multiples of `step`, all with the same random
+        numbers. There is a row for each method, estimand and setting of the other values that is not a null.
+        """
+        check_probability("The power", power)
+        check_count("The step", step, 1, 10**9)
+
+        def rates_in(scenarios: Sequence[Scenario]) -> pd.DataFrame:
+            study = copy.copy(self)
+            study.scenarios = list(scenarios)
+            result = study.run(replicates, seed, workers=workers, progress=progress)
+            if not result.complete:
+                raise KeyboardInterrupt
+            return result.power_table(measure)
+
+        return search(rates_in, _sharing_seeds(self.scenarios, over), over, power, step)

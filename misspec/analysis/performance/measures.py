@@ -6,10 +6,15 @@ difference between methods, follow from the influences.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from misspec.analysis.posterior.sets import Sets
+from misspec.errors import InputError
+
+_RESAMPLES = 200
 
 
 @dataclass
@@ -22,6 +27,7 @@ class Replicates:
     sets: Sets
     rejects: np.ndarray
     decision: np.ndarray
+    futility: np.ndarray
     null: np.ndarray
 
     @property
@@ -81,6 +87,21 @@ def proportion(flags: np.ndarray) -> Score:
     return Score(share, flags.astype(float), float(mcse), is_share=True)
 
 
+def own_score(function: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> Score:
+    """A user's measure: the mean of a value for each row, or one number with its bootstrap error."""
+    found = np.asarray(function(rows.copy(deep=False)))
+    if found.shape == (len(rows),) and found.dtype.kind in "biuf":
+        return proportion(found) if found.dtype == bool else average(found)
+    if found.shape or found.dtype.kind not in "biuf":
+        raise InputError(
+            "A measure of your own must return one number, or a number for each row that it is given."
+        )
+    # The same resamples serve every method, so that these influences pair up like any others.
+    resamples = np.random.default_rng(0).integers(len(rows), size=(_RESAMPLES, len(rows)))
+    again = np.array([function(rows.iloc[own]) for own in resamples], float)
+    return Score(float(found), again * np.sqrt(_RESAMPLES))
+
+
 def _covers(runs: Replicates, target: np.ndarray) -> Score:
     return proportion(runs.sets.contain(target))
 
@@ -129,6 +150,7 @@ MEASURES: dict[str, Callable[[Replicates], Score]] = {
     "width": lambda runs: average(runs.sets.lengths),
     "rejection_rate": lambda runs: proportion(runs.rejects),
     "decision_rate": lambda runs: proportion(runs.decision),
+    "futility_rate": lambda runs: proportion(runs.futility),
     "wrong_sign_rate": lambda runs: proportion(~(_magnification(runs) > 0)),
     "exaggeration": lambda runs: average(np.abs(_magnification(runs))),
 }
@@ -147,9 +169,10 @@ _NEEDS = {
     "width": ("limits",),
     "rejection_rate": ("rejects",),
     "decision_rate": ("decision",),
+    "futility_rate": ("futility",),
     **dict.fromkeys(OF_THE_SIGNIFICANT, (*_ERROR, "rejects", "significant")),
 }
-OF_TRIALS = ("rejection_rate", "decision_rate")
+OF_TRIALS = ("rejection_rate", "decision_rate", "futility_rate")
 """Shares of all trials: one whose fit failed rejects nothing and decides nothing, and still counts."""
 
 

@@ -1,6 +1,7 @@
 """The rows of a table of estimates as arrays, and which of them count in each measure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from misspec.analysis.performance.measures import (
     Score,
     average,
     needs,
+    own_score,
     proportion,
     relative_precision,
 )
@@ -22,6 +24,8 @@ LEFT_OUT = ("unreliable", "failed", "dropped")
 STATUSES = ("ok", *LEFT_OUT)
 """From best to worst."""
 WITH_NUMBERS = ("ok", "unreliable")
+type OwnMeasures = Mapping[str, Callable[[pd.DataFrame], Any]]
+_FLAGS = ("rejects", "decision", "futility")
 _OF_THE_DATA = ("truth", "centre", "significant")
 
 
@@ -55,16 +59,26 @@ class ScoredRows:
     """Any group of a table's rows, given by position, can be scored on any measure."""
 
     def __init__(
-        self, estimates: pd.DataFrame, point: str, outputs: Sequence[str], nulls: Mapping[str, float]
+        self,
+        estimates: pd.DataFrame,
+        point: str,
+        outputs: Sequence[str],
+        nulls: Mapping[str, float],
+        own: OwnMeasures,
     ) -> None:
         status = estimates.get("status", pd.Series("ok", index=estimates.index))
         self.status = {name: (status == name).to_numpy(bool, na_value=False) for name in STATUSES}
+        self._estimates, self._own = estimates, own
         self.replicate = estimates["replicate"].to_numpy()
         self._answered = self.status["ok"] | self.status["unreliable"]
         self._sets = sets_of(estimates)
         has_limits = ~np.isnan(self._sets.lower) & ~np.isnan(self._sets.upper)
         self._values = {name: _numbers(estimates, name) for name in ("truth", "sd", "rejects", "decision")}
         self._values["estimate"] = _numbers(estimates, point)
+        causes = estimates.get("stopped_for", pd.Series(np.nan, estimates.index))
+        self._values["futility"] = np.where(
+            np.isnan(_numbers(estimates, "stopped_at")), np.nan, causes == "futility"
+        )
         self._null = np.zeros(len(estimates))
         for label, null in nulls.items():
             if null:
@@ -75,29 +89,32 @@ class ScoredRows:
             "limits": has_limits
         }
         self._has["rejects"] &= has_limits | ("lower" not in estimates)
-        self._says_yes = {
-            name: self._answered & (self._values[name] == 1) for name in ("rejects", "decision")
-        }
+        self._says_yes = {name: self._answered & (self._values[name] == 1) for name in _FLAGS}
         self._has["significant"] = self._says_yes["rejects"]
         self._outputs = {name: _numbers(estimates, name) for name in outputs}
         self._flag_outputs = [name for name in outputs if pd.api.types.is_bool_dtype(estimates[name])]
 
     def applies(self, measure: str, rows: np.ndarray) -> bool:
         """Whether a method gives what a measure needs, going by all its rows for an estimand."""
+        if measure in self._own:
+            return True
         if measure in self._outputs:
             return not np.isnan(self._outputs[measure][rows]).all()
         answered = rows[self._answered[rows]]
         if not len(answered):  # nothing is known of its answers, and its failures must still be seen
-            return measure != "decision_rate" or bool(self._has["decision"][rows].any())
+            is_ruled = measure == "decision_rate" and bool(self._has["decision"][rows].any())
+            return is_ruled or measure not in ("decision_rate", "futility_rate")
         return all(self._has[need][answered].any() for need in needs(measure) if need not in _OF_THE_DATA)
 
     def counting(self, measure: str, rows: np.ndarray) -> np.ndarray:
         """Those of one cell's rows that count in a measure."""
+        if measure in self._own:
+            return rows[self._answered[rows]]
         if measure in self._outputs:
             return rows[~np.isnan(self._outputs[measure][rows]) & ~self.status["dropped"][rows]]
         usable = self._answered[rows]
         failed = self.status["failed"][rows]
-        if measure == "decision_rate":
+        if measure in ("decision_rate", "futility_rate"):
             return rows[usable | failed]
         if measure == "rejection_rate":
             return rows[(usable & self._has["rejects"][rows]) | failed]
@@ -109,8 +126,10 @@ class ScoredRows:
 
     def _replicates(self, rows: np.ndarray) -> Replicates:
         estimate, truth, sd = (self._values[name][rows] for name in ("estimate", "truth", "sd"))
-        rejects, decision = (self._says_yes[name][rows] for name in ("rejects", "decision"))
-        return Replicates(estimate, truth, sd, self._sets.take(rows), rejects, decision, self._null[rows])
+        rejects, decision, futility = (self._says_yes[name][rows] for name in _FLAGS)
+        return Replicates(
+            estimate, truth, sd, self._sets.take(rows), rejects, decision, futility, self._null[rows]
+        )
 
     def score(self, measure: str, rows: np.ndarray, partners: np.ndarray | None = None) -> Score:
         """A measure on some rows or, with the rows that are their `partners`, the paired difference."""
@@ -121,6 +140,8 @@ class ScoredRows:
                 return relative_precision(self._replicates(rows), self._replicates(partners))
             ours, theirs = self.score(measure, rows), self.score(measure, partners)
             return Score(ours.value - theirs.value, ours.influence - theirs.influence)
+        if measure in self._own:
+            return own_score(self._own[measure], self._estimates.iloc[rows])
         if measure in self._outputs:
             return (proportion if measure in self._flag_outputs else average)(self._outputs[measure][rows])
         return MEASURES[measure](self._replicates(rows))

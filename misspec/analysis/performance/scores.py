@@ -16,13 +16,14 @@ from misspec.analysis.performance.table import (
     OK_FITS_DIFFER,
     REACH_COLUMNS,
     Condition,
+    Measures,
     performance,
     performance_with_reach,
 )
 from misspec.analysis.tables import Table, label, number, with_error
 from misspec.errors import InputError, as_list, check_choice, known_options, listing
 
-_HEADLINE = ("bias", "rmse", "coverage", "width", "decision_rate")
+_HEADLINE = ("bias", "rmse", "coverage", "width", "decision_rate", "futility_rate")
 
 
 def cell_text(row: Mapping[str, Any]) -> str:
@@ -122,7 +123,7 @@ class Scores:
     @known_options
     def performance(
         self,
-        measures: str | Sequence[str] | None = None,
+        measures: Measures = None,
         *,
         point: str | None = None,
         against: str | None = None,
@@ -138,8 +139,12 @@ class Scores:
         By default the posterior mean is scored against the truth. `point` may be "median" or "mode", and
         `against` may be "pseudo-truth". `subgroup` is a condition such as "truth == 0", or several by name.
         With a `comparator`, values are paired differences from that method.
+
+        `measures` may be a dict of your own: functions of one method's rows for an estimand in a scenario,
+        which return a value for each row, to be averaged, or one number, whose error is bootstrapped.
         """
-        if not (point or against or subgroup or comparator) and include_unreliable is True:
+        is_plain = not (point or against or subgroup or comparator or isinstance(measures, Mapping))
+        if is_plain and include_unreliable is True:
             table = self.evidence.drop(columns=list(REACH_COLUMNS))
             present = list(table["measure"].unique())
             wanted = ([] if measures is None else as_list(measures)) or present
@@ -211,6 +216,26 @@ class Scores:
         for name in chosen:
             check_choice("estimand", name, self.estimands)
         return self.tabulate(long[long["estimand"].isin(chosen)] if chosen else long)
+
+    def side_by_side(self, cells: pd.DataFrame, caption: str) -> Table:
+        """Rows with a `header` and the text of a `cell`, with a line for each scenario and method."""
+        keys = [*self.varying, *(["method"] if len(self.methods) > 1 or not self.varying else [])]
+        order = self.scenarios.reset_index(names=" place")
+        cells = (
+            cells.merge(order, on=self.scenario_names)
+            if self.scenario_names
+            else cells.assign(**{" place": 0})
+        )
+        rows: dict[tuple[int, int], dict[str, str]] = {}
+        for record in cells.to_dict("records"):
+            place = record[" place"], self.methods.index(record["method"])
+            rows.setdefault(place, {key: label(record[key]) for key in keys})[record["header"]] = record[
+                "cell"
+            ]
+        wide = pd.DataFrame(
+            [rows[place] for place in sorted(rows)], columns=[*keys, *cells["header"].unique()]
+        )
+        return Table(wide.fillna(""), caption)
 
     def tabulate(self, long: pd.DataFrame, caption: str = "Monte Carlo SEs are in brackets.") -> Table:
         """Rows of `performance` as a table with a column for each measure."""

@@ -14,10 +14,11 @@ from misspec.analysis.performance.measures import (
     average,
     proportion,
 )
-from misspec.analysis.performance.rows import LEFT_OUT, ScoredRows, has_numbers, sets_of
+from misspec.analysis.performance.rows import LEFT_OUT, OwnMeasures, ScoredRows, has_numbers, sets_of
 from misspec.errors import InputError, as_list, check_choice, check_kind, known_options, listing
 
 type Condition = str | Callable[[pd.DataFrame], Any]
+type Measures = str | Sequence[str] | OwnMeasures | None
 
 __all__ = ["LEFT_OUT", "RESULT_COLUMNS", "performance", "sets_of"]
 
@@ -60,6 +61,14 @@ def _subgroups(
             raise InputError(f"Subgroup {name!r} must be a condition, such as 'truth == 0'.")
         masks[name] = chosen.to_numpy(bool, na_value=False)
     return masks
+
+
+def own_measures(measures: Measures) -> OwnMeasures:
+    """Those that the user has written."""
+    own = measures if isinstance(measures, Mapping) else {}
+    for name, function in own.items():
+        check_kind(f"Measure {name!r}", function, Callable, "a function of a table of estimates")
+    return own
 
 
 def _caveat(score: Score, ok_value: float, ok_count: int) -> str:
@@ -117,7 +126,7 @@ def _check_table(estimates: pd.DataFrame, scenario_names: Sequence[str], outputs
 def performance_with_reach(
     estimates: pd.DataFrame,
     scenario_names: Sequence[str],
-    measures: str | Sequence[str] | None = None,
+    measures: Measures = None,
     *,
     point: str | None = None,
     subgroup: Condition | Mapping[str, Condition] | None = None,
@@ -129,17 +138,18 @@ def performance_with_reach(
     """`performance`, with the least and the most that each value could be if the failed fits had answered."""
     _check_table(estimates, scenario_names, outputs)
     available = [*MEASURES, *outputs] if comparator is None else [*MEASURES, *outputs, "relative_precision"]
+    own = own_measures(measures)
     usual = [name for name in available if name not in OF_THE_SIGNIFICANT]
     wanted = ([] if measures is None else as_list(measures)) or usual
     for name in wanted:
-        check_choice("measure", name, available)
+        check_choice("measure", name, [*available, *own])
     if point is not None:
         check_choice("point estimate", point, [name for name in POINT_ESTIMATES if name in estimates])
     if comparator is not None:
         check_choice("comparator", comparator, estimates["method"].unique())
     check_choice("value of include_unreliable", include_unreliable, (True, False))
 
-    scored = ScoredRows(estimates, point or "mean", outputs, nulls or {})
+    scored = ScoredRows(estimates, point or "mean", outputs, nulls or {}, own)
     everything = np.ones(len(estimates), bool)
     admitted = everything if include_unreliable else ~scored.status["unreliable"]
     masks: Mapping[Any, np.ndarray] = _subgroups(estimates, subgroup) if subgroup else {None: everything}
@@ -174,7 +184,7 @@ def performance_with_reach(
 def performance(
     estimates: pd.DataFrame,
     scenario_names: str | Sequence[str] = (),
-    measures: str | Sequence[str] | None = None,
+    measures: Measures = None,
     *,
     point: str | None = None,
     subgroup: Condition | Mapping[str, Condition] | None = None,
@@ -188,6 +198,9 @@ def performance(
     Each measure uses the rows that have what it needs, and a method has no row for a measure that does not
     apply to it. `ok_value` is the value without the unreliable fits. `caveat` says where that differs by more
     than the Monte Carlo SE, or no fit is ok. `outputs` name further columns, whose means become measures.
+    `measures` may be a dict of your own: functions of one method's rows for an estimand in a scenario, which
+    return a value for each row, to be averaged, or one number.
+
     `nulls` has each estimand's value under no effect, where that is not 0.
 
     `point` scores the median or the mode in place of the mean. `subgroup` is a condition such as

@@ -12,6 +12,7 @@ from misspec.analysis.plots.forest import forest
 from misspec.analysis.plots.measures import against, heat_map, lollipop, zip_plot
 from misspec.analysis.plots.posteriors import curves, posteriors
 from misspec.analysis.plots.survival import hazards, predictive, survival
+from misspec.analysis.plots.trials import power, stopping
 
 __all__ = [
     "absolute_errors",
@@ -27,10 +28,12 @@ __all__ = [
     "lollipop",
     "mixing",
     "posteriors",
+    "power",
     "predictive",
     "rank",
     "rank_ecdf",
     "spike_slab",
+    "stopping",
     "survival",
     "trace",
     "zip_plot",

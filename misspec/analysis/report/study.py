@@ -12,7 +12,10 @@ from misspec.analysis.performance.findings import CLEAR, clear_sign, doubts, sha
 from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
+from misspec.analysis.report.protocol import protocol_section
 from misspec.analysis.tables import Table, label, number, with_error
+from misspec.analysis.trials.characteristics import Characteristics
+from misspec.definitions.rules import named_rules
 from misspec.errors import MisspecError, counted, listing
 
 _MOST_SCENARIO_ROWS = 60
@@ -102,33 +105,17 @@ def _ranking(result: Scores, estimand: str) -> Iterator[str]:
         )
 
 
-def _decision_findings(result: Scores) -> Iterator[str]:
-    def rate(row: pd.Series) -> str:
-        text = f"{row['value']:.1%} of trials"
-        if result.varying:
-            text += f" with {result.describe_scenario(row)}"
-        if row["failed"]:
-            text += f" (the {counted(row['failed'], 'failed fit')} decided nothing)"
-        return text
-
-    table = result.evidence[result.evidence["measure"] == "decision_rate"].dropna(subset="value")
-    for (method, estimand), rows in table.groupby(["method", "estimand"], sort=False):
-        values = rows.loc[rows["caveat"] == "", "value"]
-        if len(values):
-            ends = dict.fromkeys([values.idxmin(), values.idxmax()])
-            rates = " and up to ".join(rate(rows.loc[index]) for index in ends)
-            yield f"With {method}, the rule on {estimand} is met in {rates}."
-        yield from withheld(f"the rule on {estimand} with {method}", rows["caveat"])
-
-
 def _findings(result: Scores) -> Iterator[str]:
     yield from _method_findings(result)
     for estimand in result.main_estimands[:3]:
         yield from _ranking(result, estimand)
-    yield from _decision_findings(result)
 
 
-def _design(result: Scores, record: Mapping[str, Any], rules: Sequence[str]) -> Section:
+def _design(result: Characteristics, record: Mapping[str, Any]) -> Section:
+    rules = [
+        rule.describe(name) + (f" for {method}" if method else "")
+        for method, name, rule in named_rules(result.decisions)
+    ]
     levels = [
         f"{name}: {listing(map(label, result.scenarios[name].unique()), 12)}"
         for name in result.scenario_names
@@ -278,10 +265,9 @@ def _diagnostics(result: Scores, replay: Callable[..., Any] | None) -> Section:
 
 
 def study_report(
-    result: Scores,
+    result: Characteristics,
     record: Mapping[str, Any],
     heading: Sequence[str],
-    rules: Sequence[str],
     commentary: Sequence[Section],
     replay: Callable[..., Any] | None,
 ) -> Report:
@@ -298,12 +284,11 @@ def study_report(
     )
     tables = [result.table(), measured(long[long["measure"].isin(others)])]
     pictures = [] if has_pictures else list(_figures(result, replay is not None))
-    sections = [_design(result, record, rules), *commentary]
+    protocol = [protocol_section(result)] if len(result.ruled) else []
+    sections = [_design(result, record), *protocol, *commentary]
     sections.append(Section("Performance", tables=[table for table in tables if len(table.frame)]))
     if pictures:
         sections.append(Section("Figures", pictures=pictures))
     sections.append(_diagnostics(result, replay))
-    findings = [] if has_findings else list(_findings(result))
-    return Report(
-        record["title"], sections, provenance(record["seed"], record["versions"]), [*heading, *findings]
-    )
+    sections[-1].findings = [] if has_findings else list(_findings(result))
+    return Report(record["title"], sections, provenance(record["seed"], record["versions"]), heading)

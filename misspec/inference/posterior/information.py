@@ -25,11 +25,15 @@ class Information:
     prior_curvature: np.ndarray
     fitted: int
     """The number of parameters."""
+    subjects: int
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, draws: Draws) -> "Information":
-        """For one data set. Raises a ValueError where its posterior is too far from normal."""
+    def of(cls, draws: Draws, clusters: np.ndarray | None = None) -> "Information":
+        """For one data set, whose subjects may have the codes of their `clusters`, which then stand for them.
+
+        Raises a ValueError where its posterior is too far from normal.
+        """
         logp = partial(draws.problem.logp, rows=draws.rows)
         pointwise = partial(draws.problem.pointwise, rows=draws.rows)
         points, weights = draws.points[0], draws.weights[0]
@@ -40,14 +44,19 @@ class Information:
             raise ValueError("the log posterior is not smooth and concave at its mean")
         factor = factor @ np.linalg.inv(np.linalg.cholesky(hessian)).T
         _, rises, bends = slopes(pointwise, centre[None], _STEP * factor.T[None])
-        scores = rises[0].T / _STEP
+        scores, bends = rises[0].T / _STEP, -bends[0].sum(axis=0) / _STEP**2
+        subjects = len(scores)
+        if clusters is not None:
+            scores, bends = (
+                np.column_stack([np.bincount(clusters, own) for own in scores.T]),
+                np.bincount(clusters, bends),
+            )
         fitted = int(np.sum(~draws.problem.is_spare))
         if len(scores) <= fitted + 1:
-            raise ValueError("there are too few observations for the number of parameters")
+            units = "observations" if clusters is None else "clusters"
+            raise ValueError(f"there are too few {units} for the number of parameters")
         prior = curvature(lambda p: logp(p) - pointwise(p).sum(axis=2), centre[None], factor[None])[2][0]
-        return cls(
-            centre, factor, scores - scores.mean(axis=0), -bends[0].sum(axis=0) / _STEP**2, prior, fitted
-        )
+        return cls(centre, factor, scores - scores.mean(axis=0), bends, prior, fitted, subjects)
 
     @property
     def unbiased_scores(self) -> np.ndarray:

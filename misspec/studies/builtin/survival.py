@@ -11,6 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from misspec.analysis.posterior.sets import IntervalKind
+from misspec.definitions.rules import Rule
 from misspec.errors import as_list, check_choice, check_count, check_kind, check_positive, known_options
 from misspec.inference.samplers import SAMPLERS, Sampler
 from misspec.models import Family, SurvivalModel
@@ -19,7 +20,6 @@ from misspec.studies.builtin.survival_commentary import Commentary
 from misspec.studies.generators.survival import Truth
 from misspec.studies.methods.method import Method
 from misspec.studies.result import Result
-from misspec.studies.scoring import Rule
 from misspec.studies.study import Study
 
 FOLLOW_UP = 1.25

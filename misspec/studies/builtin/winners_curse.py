@@ -8,13 +8,13 @@ import numpy as np
 from scipy.special import ndtri
 
 from misspec.analysis.posterior.sets import IntervalKind
+from misspec.definitions.rules import Rule
 from misspec.definitions.selection import Significance
 from misspec.errors import as_list, check_number, check_positive, check_probability, known_options
 from misspec.models import adjusted_spike_slab, conditional, spike_slab
 from misspec.studies.builtin.winners_curse_commentary import commentary
 from misspec.studies.generators.selection import MECHANISMS, Selection
 from misspec.studies.methods.method import Method
-from misspec.studies.scoring import Rule
 from misspec.studies.study import Study
 
 type Numbers = float | Sequence[float]

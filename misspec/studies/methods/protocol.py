@@ -8,6 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from misspec.definitions.rules import Design
 from misspec.inference.arguments import unwrapped
 from misspec.inference.batch import Batch, Context
 from misspec.inference.isolation import isolated
@@ -51,6 +52,12 @@ class BaseMethod(ABC):
 
     parts: Sequence["BaseMethod"] = ()
     """Methods whose fits this one builds on, and which it shares with the rest of the study."""
+    design: Design | None = None
+    """How it stops a trial, if it takes looks."""
+
+    @property
+    def shares_fits(self) -> bool:
+        return bool(self.parts)
 
     @abstractmethod
     def fit(self, batch: Batch) -> Iterable[Answer | Outcome]: ...

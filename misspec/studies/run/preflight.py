@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from misspec.analysis.performance.estimand import Estimand
 from misspec.analysis.tables import label
-from misspec.errors import InputError, listing
+from misspec.definitions.rules import named_rules
+from misspec.errors import InputError, check_choice, listing
 from misspec.inference.arguments import Signature, unwrapped
 from misspec.studies.estimands import Target, labels_of, true_array
 from misspec.studies.methods.composites import SHARED_BATCH
@@ -217,7 +218,12 @@ class Preflight:
         scoring = self._runner.scoring
         elements = [e for targets in self._targets.values() for target in targets for e in target.elements]
         names = dict.fromkeys(text for element in elements for text in (element.name, element.label))
-        if unknown := [name for name in (*scoring.nulls, *scoring.decisions) if name not in names]:
+        rules = named_rules(scoring.decisions)
+        for method in filter(None, (method for method, _, _ in rules)):
+            check_choice("method, among the decisions,", method, self._runner.methods)
+        if unknown := [
+            name for name in (*scoring.nulls, *(name for _, name, _ in rules)) if name not in names
+        ]:
             raise InputError(
                 f"A null value or decision is set for {unknown[0]!r}. The estimands are {listing(names, 40)}."
             )

@@ -38,6 +38,9 @@ _FIT_COLUMNS = (
     "divergences",
     "chosen",
     "learning_rate",
+    "stopped_at",
+    "stopped_for",
+    "peak_probability",
 )
 OPTIONAL_COLUMNS = (*_SUMMARY_COLUMNS, *_FIT_COLUMNS, "warning", "traceback")
 _MEASURE_COLUMNS = (*RESULT_COLUMNS, *REACH_COLUMNS, "point", "against", "subgroup", "comparator")
@@ -57,7 +60,12 @@ class Rows:
     """Columns of the shape (replicate, element of an estimand), filled in as the outcomes arrive."""
 
     def __init__(
-        self, scenario: Scenario, replicates: Replicates, targets: Sequence[Target], scoring: Scoring
+        self,
+        scenario: Scenario,
+        replicates: Replicates,
+        targets: Sequence[Target],
+        scoring: Scoring,
+        always_decides: bool,
     ) -> None:
         self._scenario = scenario
         self._numbers = np.sort(np.array([*replicates.data, *replicates.dropped], np.int64))
@@ -66,7 +74,7 @@ class Rows:
         self._spans = {target.name: slice(*ends[i : i + 2]) for i, target in enumerate(targets)}
         self._shape = len(self._numbers), len(self._elements)
         self._has_rule = np.array(
-            [t.decides and bool(scoring.rule_of(e)) for t in targets for e in t.elements]
+            [always_decides or (t.decides and bool(scoring.rule_of(e))) for t in targets for e in t.elements]
         )
         self._columns: dict[str, np.ndarray] = {}
         for name in FIXED_COLUMNS:

@@ -28,9 +28,9 @@ from misspec.studies.run.summaries import Summariser
 from misspec.studies.scenarios import Scenario
 from misspec.studies.scoring import Scoring
 from misspec.studies.storage.fingerprint import fingerprint_of_data
+from misspec.studies.verdicts import EXTRA_EFFORTS
 
 _LIVE_SIMULATORS = 4
-_EXTRA_EFFORTS = (1, 4, 16, 64)
 
 # PyTensor's graphs and shared variables are not thread-safe, and a Dask worker may have several threads.
 ONE_AT_A_TIME = threading.RLock()
@@ -92,7 +92,7 @@ class Runner:
 
     @property
     def shares_fits(self) -> bool:
-        return any(method.parts for method in self.methods.values())
+        return any(method.shares_fits for method in self.methods.values())
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -136,13 +136,14 @@ class Runner:
 
     def _rows(self, name: str, scenario: Scenario, replicates: Replicates, batch: Batch) -> Rows:
         targets = self.targets[scenario.key, name]
-        rows = Rows(scenario, replicates, targets, self.scoring)
+        scoring, design = replace(self.scoring, method=name), self.methods[name].design
+        rows = Rows(scenario, replicates, targets, scoring, always_decides=bool(design))
 
         def ties(ids: np.ndarray) -> np.ndarray:
             return scenario.fit_seeds(self.seed, ids) / 2.0**63
 
-        summarise = Summariser(self.scoring, targets, rows.truths, ties)
-        for effort in _EXTRA_EFFORTS:
+        summarise = Summariser(scoring, targets, rows.truths, ties, design)
+        for effort in EXTRA_EFFORTS:
             again: list[int] = []
             for outcome in (
                 fit_many(self.methods[name], replace(batch, extra_effort=effort)) if len(batch) else ()

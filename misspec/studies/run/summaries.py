@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from misspec.analysis.posterior.draws import WeightedDraws
+from misspec.analysis.performance.estimand import Estimand
 from misspec.analysis.posterior.marginals import Marginals, Summary
+from misspec.definitions.rules import Design
 from misspec.inference.posterior.outcomes import Fits
 from misspec.studies.estimands import Target
-from misspec.studies.scoring import Rule, Scoring
+from misspec.studies.scoring import Scoring
+from misspec.studies.verdicts import verdicts_of
 
-_CLOSE = 3.0  # Monte Carlo SEs from a rule's probability
-_FINE = 0.06  # of the tail that a rule leaves. At 50% power, this error reverses under 1% of decisions.
 _CELLS = 2**22  # draws of estimands that are summarised at once
 
 
@@ -31,43 +31,6 @@ class Summaries:
     """The ids that a little more effort might make sound."""
 
 
-class _Rules:
-    """The rules of several elements, as arrays that are NaN where there is none."""
-
-    def __init__(self, rules: Sequence[Rule | None], repeats: int) -> None:
-        numbers = [(r.floor, r.ceiling, r.probability) if r else (np.nan,) * 3 for r in rules]
-        self.floor, self.ceiling, self.needed = np.tile(np.transpose(numbers), repeats)
-
-    def probability(self, marginals: Marginals) -> np.ndarray:
-        has_floor, has_ceiling = np.isfinite(self.floor), np.isfinite(self.ceiling)
-        above = np.where(has_floor, marginals.mass(np.where(has_floor, self.floor, 0))[1], 1)
-        below = np.where(has_ceiling, marginals.mass(np.where(has_ceiling, self.ceiling, 0))[0], 1)
-        return np.where(np.isnan(self.needed), np.nan, np.maximum(above + below - 1, 0))
-
-    def decision(self, probability: np.ndarray, summary: Summary, level: float) -> np.ndarray:
-        """From the probability, or from limits alone where they are the rule's own."""
-        sets, tail = summary.sets, (1 + level) / 2
-        by_limits = np.isnan(probability) & ~np.isnan(self.needed) & ~np.isnan(sets.lower)
-        is_one_sided = np.isinf(self.floor) | np.isinf(self.ceiling)
-        if (by_limits & ~(is_one_sided & np.isclose(self.needed, tail, rtol=1e-9))).any():
-            raise ValueError(
-                f"limits at {level:g} decide only a one-sided rule at {tail:g}. For any other, return "
-                "draws or a SciPy distribution, such as stats.norm(estimate, se)"
-            )
-        passes = (sets.lower > self.floor) | np.isinf(self.floor)
-        passes &= (sets.upper < self.ceiling) | np.isinf(self.ceiling)
-        return np.where(by_limits, passes, np.where(np.isnan(probability), np.nan, probability > self.needed))
-
-    def too_close(self, probability: np.ndarray, draws: WeightedDraws, ess: np.ndarray) -> np.ndarray:
-        tail = np.minimum(self.needed, 1 - self.needed)
-        # A chain's draws count for less than their number, and the nodes of a quadrature for more.
-        independent = 1 / np.vecdot(draws.weights, draws.weights)
-        error = draws.mass_error(self.floor, self.ceiling) * np.sqrt(
-            independent / np.fmin(ess, independent**1.5)
-        )
-        return (np.abs(probability - self.needed) < _CLOSE * error) & (error > _FINE * tail)
-
-
 @dataclass
 class Summariser:
     """`truths` gives a target's true values as (data set, element), and `ties` a uniform for each id."""
@@ -76,6 +39,7 @@ class Summariser:
     targets: Sequence[Target]
     truths: Callable[[Target, np.ndarray], np.ndarray]
     ties: Callable[[np.ndarray], np.ndarray]
+    design: Design | None = None
 
     def __call__(self, fits: Fits) -> Iterator[Summaries]:
         # Memory must not grow with the batch times the draws times the estimands.
@@ -109,6 +73,30 @@ class Summariser:
         labels = np.array([", ".join(arm.coords) for arm in target.arms], object)
         return truth, {"truth": truth, "chosen_arm": labels[chosen]}
 
+    def _decisions(
+        self,
+        found: Summaries,
+        fits: Fits,
+        elements: Sequence[Estimand],
+        marginals: Marginals,
+        summary: Summary,
+    ) -> dict[str, np.ndarray]:
+        """By the study's rules or, for a trial that looks, by those that stopped it."""
+        own, columns = list(map(self.scoring.rule_of, elements)), {}
+        if self.design:
+            stopping = {name for conditions in self.design.success for name, _ in conditions}
+            own = [
+                None if {e.name, e.label} & stopping else rule for e, rule in zip(elements, own, strict=True)
+            ]
+            columns["decision"] = np.repeat(fits.columns["stopped_for"] == "success", len(own)).astype(float)
+        if any(own):
+            verdicts = verdicts_of(fits, marginals, own, lambda: summary, self.scoring.level)
+            has_rule = np.tile(list(map(bool, own)), len(fits))
+            decision = np.where(has_rule, verdicts.decision.ravel(), columns.get("decision", np.nan))
+            columns = {"probability": verdicts.probability.ravel(), "decision": decision}
+            found.too_close = np.union1d(found.too_close, fits.ids[verdicts.is_close])
+        return columns
+
     def _add(self, found: Summaries, fits: Fits, target: Target, marginals: Marginals) -> None:
         scoring, count = self.scoring, len(fits)
         places = target.places(fits.labels.get(target.name, ()))
@@ -137,14 +125,7 @@ class Summariser:
         if fits.refinable and summary.wants_points is not None:
             is_unsteady = summary.wants_points.reshape(count, -1).any(axis=1)
             found.unsteady = np.union1d(found.unsteady, fits.ids[is_unsteady])
-        if any(own := list(map(scoring.rule_of, elements))):
-            rules = _Rules(own, count)
-            values["probability"] = probability = rules.probability(marginals)
-            values["decision"] = rules.decision(probability, summary, scoring.level)
-            if fits.refinable and isinstance(marginals, WeightedDraws):
-                ess = np.repeat(fits.columns.get("ess", np.full(count, np.nan)), len(elements))
-                is_close = rules.too_close(probability, marginals, ess).reshape(count, -1).any(axis=1)
-                found.too_close = np.union1d(found.too_close, fits.ids[is_close])
+        values |= self._decisions(found, fits, elements, marginals, summary)
         if scoring.ranks:
             below, above = marginals.mass(truth)
             ties = np.repeat(self.ties(fits.ids), len(elements))

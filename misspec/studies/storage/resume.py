@@ -30,6 +30,7 @@ _FIXED = {
     "ranks": "choice of ranks",
     "nulls": "null values",
     "decisions": "decision rules",
+    "common_seeds": "common seeds",
 }
 _GENERATOR = "the generator"
 _COMPARED = ["truth", "mean", "median", "sd", "lower", "upper"]
@@ -88,12 +89,15 @@ class Resumption:
             "scenarios": {},
             "methods": {},
             "estimands": {},
+            "designs": {},
+            "common_seeds": [],
             "route": 0,
             "drift": {},
         }
         self.finished = FinishedBatches()
         if not store.is_empty:
-            self._stored, self.finished = store.read()
+            stored, self.finished = store.read()
+            self._stored = self._stored | stored
             self._check_design(asked)
 
     @property
@@ -246,7 +250,7 @@ class Resumption:
     def begin(self, asked: Mapping[str, Any]) -> None:
         """Add the run's scenarios and methods to the folder's record."""
         stored = self._stored
-        merged = {key: stored[key] | asked[key] for key in ("scenarios", "methods", "estimands")}
+        merged = {key: stored[key] | asked[key] for key in ("scenarios", "methods", "estimands", "designs")}
         if self._doubted_any or any(merged[key].keys() != stored[key].keys() for key in merged):
             self._store.drop_table("pseudo_true")
         self._stored = {**asked, **merged, "route": int(self._runner.route), "drift": stored["drift"]}

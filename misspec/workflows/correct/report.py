@@ -91,7 +91,10 @@ def _findings(correction: "Correction") -> Iterator[str]:
             f"{wrong}."
         )
     else:
-        yield f"Expect {nulls} of the significant effects to be zero, and {wrong} to be zero or to have the other sign."
+        yield (
+            f"Expect {nulls} of the significant effects to be zero, and {wrong} to be zero or to have the "
+            "other sign."
+        )
     naive, bayes = (number(table[f"replication_size_{name}"].median(), 2) for name in ("naive", "bayes"))
     yield (
         f"For 80% power at 0.05, a replication {'' if len(table) == 1 else 'typically '}needs {bayes} times "

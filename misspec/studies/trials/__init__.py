@@ -1,0 +1,1 @@
+"""Trial designs: looks, thresholds and sample sizes."""
