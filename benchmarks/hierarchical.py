@@ -122,7 +122,7 @@ WORKLOADS = {
     "logistic 500": of_groups("logistic", 500, 4, 30, 2, tau=1.0),
     "slopes": Workload(h.varying_slopes, slopes(False), 45, 300, 10),
     "correlated slopes": Workload(partial(h.varying_slopes, correlated=True), slopes(True), 46, 200, 10),
-    "crossed": Workload(h.crossed, crossed, 17, 150, 20),
+    "crossed": Workload(h.crossed, crossed, 17, 600, 20),
     # The sampler was not tuned on these.
     "frailty": Workload(h.frailty, frailty, 29, 400, 8),
     "stepped wedge": Workload(h.stepped_wedge, stepped_wedge, 19, 600, 10),

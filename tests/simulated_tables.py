@@ -42,7 +42,7 @@ def trials(rng, se):
     )
 
 
-# The prior was fixed before these were written.
+# The prior was not tuned to these.
 UNTUNED = {
     "80 tests, a fifth with exponential gains": Kind(
         lambda rng, se: rng.exponential(2, len(se)) * (rng.random(len(se)) < 0.2), 80, 0.05, False, 80

@@ -177,7 +177,7 @@ def test_the_cluster_sandwich_is_that_of_gee():
     result = Study(clustered_counts, methods).run(4, **QUIET)
     for row in result.estimates.itertuples():
         totals = result.data(row.replicate)["y"].reshape(20, 2, 10).sum(axis=2)
-        se = np.sqrt((totals.var(axis=0, ddof=1) / totals.mean(axis=0) ** 2).sum() / 20)
+        se = np.sqrt((totals.var(axis=0, ddof=1) / totals.mean(axis=0) ** 2).sum() / 20 * 38 / 36)
         assert row.sd == pytest.approx(se, rel=0.03 if row.method == "sandwich" else 0.3)
 
 

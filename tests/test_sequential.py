@@ -168,5 +168,5 @@ def test_a_sequential_study_resumes_replays_and_runs_on_workers(tmp_path):
     pd.testing.assert_frame_equal(misspec.load(tmp_path).stopping(), whole.stopping())
     row = whole.estimates.query("delta == 7 and stopped_at == 2").iloc[0]
     fit = whole.replay(int(row["replicate"]), delta=7)
-    assert fit.observed_data["obs"].size == 60
+    assert fit.observed_data["y"].size == 60
     assert fit.posterior["delta"].mean() == pytest.approx(row["mean"], abs=0.1 * row["sd"])

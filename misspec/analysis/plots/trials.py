@@ -35,7 +35,7 @@ def power(result: Characteristics, x: str, estimand: str | None = None, **scenar
     for axis, table in zip(axes, groups.values(), strict=True):
         for method, rows in table.sort_values(x).groupby("method", sort=False):
             axis.errorbar(rows[x], rows["value"], 1.96 * rows["mcse"], linewidth=1.2, **style[method])
-        axis.set_ylim(0, 1.02)
+        axis.set_ylim(0, min(1.02, 1.3 * rates["value"].max() + 0.01))
         axis.yaxis.set_major_formatter(PercentFormatter(1))
         axis.grid(axis="y", linewidth=0.4, alpha=0.5)
     legend(figure, ((method, style[method]) for method in rates["method"].unique()))

@@ -16,7 +16,7 @@ _LADDER = (
     *((0.2, 0, sd) for sd in _CENTRED),
     *((0.02, 0, sd) for sd in (128, 2048)),  # which leave a huge z alone
     *((0.05, side * mean, 0.7 * mean) for side in (1, -1) for mean in (0.5, 1, 2, 4)),
-    *((0.01, side * mean, 0.3 * mean) for side in (1, -1) for mean in (1, 1.5, 2.2, 3.3, 5)),
+    *((0.01, side * mean, np.hypot(0.5, 0.3 * mean)) for side in (1, -1) for mean in (1, 1.5, 2.2, 3.3, 5)),
 )
 """Each slab's share, mean and SD, in standard errors."""
 _ALIKE = 1.2  # the ratio of SEs below which a ladder in their units is the same as one in the effects'

@@ -23,8 +23,8 @@ class Information:
     bends: np.ndarray
     """For each observation, the trace of minus its Hessian."""
     prior_curvature: np.ndarray
-    fitted: int
-    """The number of parameters."""
+    spent: int
+    """Degrees of freedom, one for each parameter."""
     subjects: int
 
     @classmethod
@@ -52,16 +52,18 @@ class Information:
                 np.bincount(clusters, bends),
             )
         fitted = int(np.sum(~draws.problem.is_spare))
-        if len(scores) <= fitted + 1:
+        # A few clusters estimate their own spread so roughly that the variance is that of a t.
+        spent = fitted + (0 if clusters is None else 2)
+        if len(scores) <= spent + 1:
             units = "observations" if clusters is None else "clusters"
             raise ValueError(f"there are too few {units} for the number of parameters")
         prior = curvature(lambda p: logp(p) - pointwise(p).sum(axis=2), centre[None], factor[None])[2][0]
-        return cls(centre, factor, scores - scores.mean(axis=0), bends, prior, fitted, subjects)
+        return cls(centre, factor, scores - scores.mean(axis=0), bends, prior, spent, subjects)
 
     @property
     def unbiased_scores(self) -> np.ndarray:
         """Their summed outer product is the covariance of the total score, as the observations show it."""
-        count, dimension = len(self.scores), self.fitted
+        count, dimension = len(self.scores), self.spent
         return self.scores * np.sqrt(count / (count - dimension))
 
     @property
@@ -70,7 +72,7 @@ class Information:
         return float(np.sum(self.unbiased_scores**2) / self.bends.sum())
 
     def ratio_interval(self, level: float) -> tuple[float, float]:
-        count, dimension = len(self.scores), self.fitted
+        count, dimension = len(self.scores), self.spent
         influence = (np.vecdot(self.scores, self.scores) - self.ratio * self.bends) / self.bends.sum()
         # Fitting the parameters soaks up the part of the noise that goes with the scores.
         residual = influence - self.scores @ np.linalg.lstsq(self.scores, influence)[0]
