@@ -116,19 +116,21 @@ class Sequential(BaseMethod):
     def _at_look(self, number: int, seen: Batch, known: Estimable) -> Iterator[Judged | Failure]:
         """Each trial's verdict, from more draws for as long as it is too close to call."""
         rules = [rule for _, rule in (*self.rules.success[number], *self.rules.futility[number])]
-        least = max(effort_for(rules) // seen.context.effort, seen.extra_effort)
-        for effort in EXTRA_EFFORTS:
+        usual = seen.extra_effort
+        ample = max(effort_for(rules) // seen.context.effort, usual)
+        efforts = sorted({usual, *(ample * effort for effort in EXTRA_EFFORTS)})
+        for effort in efforts:
             again = []
-            for outcome in (
-                self.base.outcomes(replace(seen, extra_effort=least * effort)) if len(seen) else ()
-            ):
+            for outcome in self.base.outcomes(replace(seen, extra_effort=effort)) if len(seen) else ():
                 if isinstance(outcome, Failure):
                     yield outcome
                 elif len(outcome):
                     judged = Judged.of(outcome, self.rules, number, known, seen.context.level)
-                    is_final = ~judged.is_close | (effort == EXTRA_EFFORTS[-1])
-                    again += outcome.ids[~is_final].tolist()
-                    yield judged.take(is_final)
+                    is_open = (judged.is_close & (effort < efforts[-1])) | (
+                        judged.is_far_out & (effort < ample)
+                    )
+                    again += outcome.ids[is_open].tolist()
+                    yield judged.take(~is_open)
             seen = seen.take(np.isin(seen.ids, again))
 
     def fit(self, batch: Batch) -> Iterator[Outcome]:

@@ -12,7 +12,10 @@ from misspec.definitions.rules import Conditions, Design, Rule
 from misspec.errors import check_choice
 from misspec.inference.posterior.outcomes import Fits
 from misspec.studies.methods.protocol import Estimable
+from misspec.studies.scoring import effort_for
 from misspec.studies.verdicts import Verdicts, verdicts_of
+
+_FAR_OUT = 0.04
 
 
 @dataclass
@@ -24,15 +27,19 @@ class Judged:
     futility: np.ndarray
     leading: np.ndarray
     is_close: np.ndarray
+    is_far_out: np.ndarray
+    """Whether a probability is in a rule's own tail, where the usual draws are too few to judge it."""
 
     @classmethod
     def of(cls, fits: Fits, design: Design, look: int, known: Estimable, level: float) -> "Judged":
         judge = _Judge(fits, known, level)
         success, leading = judge.meets(design.success[look])
-        return cls(fits, success, judge.meets(design.futility[look])[0], leading, judge.is_close)
+        return cls(
+            fits, success, judge.meets(design.futility[look])[0], leading, judge.is_close, judge.is_far_out
+        )
 
     def take(self, kept: np.ndarray) -> "Judged":
-        arrays = self.success, self.futility, self.leading, self.is_close
+        arrays = self.success, self.futility, self.leading, self.is_close, self.is_far_out
         return self if kept.all() else Judged(self.fits.take(kept), *(own[kept] for own in arrays))
 
 
@@ -43,7 +50,7 @@ class _Judge:
         self._fits, self._known, self._level = fits, known, level
         self._marginals = cache(lambda name: fits.marginals([name])[name])
         self._summary = cache(lambda name: self._marginals(name).summary(level, "equal-tailed"))
-        self.is_close = np.zeros(len(fits), bool)
+        self.is_close, self.is_far_out = np.zeros((2, len(fits)), bool)
 
     def _elements(self, name: str) -> list[str]:
         shape = () if name in self._fits.arms else self._known.shapes.get(name)
@@ -68,6 +75,9 @@ class _Judge:
         if np.isnan(found.decision[:, ruled]).all() and not np.isnan(self._summary(name).mean).all():
             raise ValueError(f"a rule for stopping needs more than a point estimate of {name!r}")
         self.is_close |= found.is_close
+        if self._fits.refinable and effort_for([rule]) > 1:
+            tails = np.abs(round(rule.probability) - found.probability[:, ruled])
+            self.is_far_out |= (tails < _FAR_OUT).any(axis=1)
         return Verdicts(found.probability[:, ruled], found.decision[:, ruled], found.is_close)
 
     def meets(self, conditions: Conditions) -> tuple[np.ndarray, np.ndarray]:
