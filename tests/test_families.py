@@ -10,11 +10,11 @@ from scipy import integrate, stats
 import misspec
 from examples import measure, run
 from misspec import Family, InputError, SurvivalModel, Truth
+from misspec.definitions.family_names import FLEXIBLE_FAMILIES, STANDARD_FAMILIES
 from misspec.inference.compiler.graph import ModelGraph
 from misspec.models import FAMILIES, Curves, get_family
 from misspec.models.math.numeric import evaluate
-from misspec.models.survival.model import log_likelihood
-from misspec.workflows.survival.options import FLEXIBLE_FAMILIES, STANDARD_FAMILIES
+from misspec.models.survival.likelihood import log_likelihood
 
 THEIR_NAMES = {"exponential": "exp", "lognormal": "lnorm", "loglogistic": "llogis"}
 LAWS = {

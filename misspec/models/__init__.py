@@ -6,6 +6,7 @@ from misspec.models.survival.families import FAMILIES, Family
 from misspec.models.survival.flexible import cure, get_family, piecewise, weibull_mixture
 from misspec.models.survival.model import SurvivalModel
 from misspec.models.survival.priors import DataScale
+from misspec.models.survival.splines import spline
 
 __all__ = [
     "FAMILIES",
@@ -19,5 +20,6 @@ __all__ = [
     "get_family",
     "piecewise",
     "spike_slab",
+    "spline",
     "weibull_mixture",
 ]

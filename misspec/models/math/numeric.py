@@ -39,20 +39,27 @@ def evaluate(
 
 
 class Numeric:
-    """A function of (t, parameters) in tensors, made callable on t[row, column] and parameters[row]."""
+    """A function of (t, parameters) in tensors, made callable on t[row, column] and parameters[row].
+
+    With `shared_times`, t has one row for all, and whatever depends on it alone is computed once.
+    """
 
     def __init__(
-        self, formula: Callable[[Tensor, Mapping[str, Tensor]], Tensor], names: Sequence[str]
+        self,
+        formula: Callable[[Tensor, Mapping[str, Tensor]], Tensor],
+        names: Sequence[str],
+        shared_times: bool,
     ) -> None:
-        t, self._parameters = pt.matrix("t"), {name: pt.col(name) for name in names}
+        t = pt.row("t") if shared_times else pt.matrix("t")
+        self._parameters = {name: pt.col(name) for name in names}
         self._function = python_function([t, *self._parameters.values()], [formula(t, self._parameters)])
 
     @np.errstate(all="ignore")
     def __call__(self, t: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
-        result, step = np.empty(t.shape), max(1, _CACHED_CELLS // max(t.shape[1], 1))
-        for first in range(0, len(t), step):
+        columns = [parameters[name][:, None] for name in self._parameters]
+        result = np.empty((len(columns[0]), t.shape[1]))
+        step = max(1, _CACHED_CELLS // max(t.shape[1], 1))
+        for first in range(0, len(result), step):
             rows = slice(first, first + step)
-            result[rows] = self._function(
-                t[rows], *(parameters[name][rows, None] for name in self._parameters)
-            )[0]
+            result[rows] = self._function(t if len(t) == 1 else t[rows], *(own[rows] for own in columns))[0]
         return result

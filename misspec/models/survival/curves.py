@@ -1,6 +1,9 @@
 """A family at given parameter values: its curves, quantiles and means, on NumPy arrays."""
 
-from functools import cached_property, lru_cache
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +17,97 @@ from misspec.models.survival.law import Law
 
 
 @lru_cache(maxsize=256)
-def _numeric(family: Family, formula: str) -> Numeric:
-    return Numeric(getattr(family, formula), family.parameters)
+def _numeric(family: Family, formula: str, shared_times: bool) -> Numeric:
+    return Numeric(getattr(family, formula), family.parameters, shared_times)
 
 
-class Curves(Law[np.ndarray]):
-    """Parameters may be arrays, such as posterior draws. Results have their shape, then that of the times.
+class RowLaw(Law[np.ndarray]):
+    """An array of laws. Results have its `shape`, then that of the times.
+
+    `log_s` and `log_h` take t[row, time], with a row for each law in flat order, or one row for all.
+    """
+
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def log_s(self, t: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def log_h(self, t: np.ndarray) -> np.ndarray: ...
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def lifespan(self) -> float:
+        """A time that nobody outlives."""
+        return np.inf
+
+    def _at(self, times: ArrayLike, formula: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        times = np.asarray(times, dtype=float)
+        return formula(np.maximum(times.reshape(1, -1), 1e-300)).reshape(self.shape + times.shape)
+
+    def log_survival(self, times: ArrayLike) -> np.ndarray:
+        return self._at(times, self.log_s)
+
+    def survival(self, times: ArrayLike) -> np.ndarray:
+        return np.exp(self.log_survival(times))
+
+    def hazard(self, times: ArrayLike) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.exp(self._at(times, self.log_h))
+
+    @np.errstate(all="ignore")
+    def time_at(self, log_survival: ArrayLike, levels: int = 9) -> np.ndarray:
+        """When log S reaches a value, which may differ for each set of parameters. It may be never."""
+        target = np.broadcast_to(log_survival, self.shape).reshape(-1, 1)
+        return time_at(self.log_s, target, np.zeros((1, 1)), 1.0, 4, levels, np).reshape(self.shape)
+
+    def draw(self, rng: np.random.Generator, entry: ArrayLike | None = None, levels: int = 9) -> np.ndarray:
+        """One event time for each set of parameters, given survival to `entry`. It may be infinite."""
+        target = -rng.exponential(size=self.shape)
+        if entry is not None:
+            target += self.log_s(
+                np.maximum(np.broadcast_to(entry, self.shape), 1e-300).reshape(-1, 1)
+            ).reshape(self.shape)
+        return self.time_at(target, levels)
+
+    @cached_property
+    def bulk(self) -> tuple[np.ndarray, np.ndarray]:
+        """As columns: the centre and spread, in log time, of the events that ever happen."""
+        ever = -np.expm1(self.log_survival(np.exp(REACH - 1)))
+        with np.errstate(all="ignore"):
+            low, high = (
+                np.log(self.time_at(np.log1p(-share * ever), 6)).reshape(-1, 1) for share in (0.2, 0.8)
+            )
+            centre = np.nan_to_num((low + high) / 2, posinf=0, neginf=0)
+            spread = np.nan_to_num((high - low) / 2, nan=1)
+        return centre, np.clip(spread, 1e-4, 2)
+
+    @np.errstate(all="ignore")
+    def rmst(self, horizon: float, discount: float = 0.0) -> np.ndarray:
+        """The restricted mean survival time, discounted continuously at the rate `discount`."""
+        return area_to(self.log_s, horizon, discount, *self.bulk, 96, np).reshape(self.shape)
+
+    @np.errstate(all="ignore")
+    def mean(self, discount: float = 0.0) -> np.ndarray:
+        """The mean survival time. It is infinite where S falls no faster than 1 / t."""
+        if (last := min(self.lifespan, 30 / discount if discount > 0 else np.inf)) < np.inf:
+            return self.rmst(last, discount)
+        centre, spread = self.bulk
+        end = np.exp(centre + REACH)
+        log_left = self.log_s(end)[:, 0]
+        power = (np.exp(self.log_h(end)) * end)[:, 0]  # S falls like t to the minus this
+        beyond = np.where(power > 1 + 1e-9, np.exp(log_left) * end[:, 0] / (power - 1), np.inf)
+        total = area_to(self.log_s, end, 0.0, centre, spread, 160, np) + np.where(
+            log_left > -3 * REACH, beyond, 0
+        )
+        return total.reshape(self.shape)
+
+
+class Curves(RowLaw):
+    """A family at some parameters, which may be arrays such as posterior draws.
 
     >>> float(Curves("weibull", shape=2, scale=3).median.round(4))
     2.4977
@@ -41,72 +129,15 @@ class Curves(Law[np.ndarray]):
         self.parameters = dict(zip(parameters, arrays, strict=True))
         self.shape = arrays[0].shape
         self._flat = {name: array.ravel() for name, array in zip(parameters, arrays, strict=True)}
-        self._count = arrays[0].size
 
-    def by_row(self, t: np.ndarray, formula: str = "log_s") -> np.ndarray:
-        """A formula of the family at t[row, time], with a row for each flattened set of parameters."""
-        return _numeric(self.family, formula)(np.broadcast_to(t, (self._count, t.shape[-1])), self._flat)
+    def _formula(self, name: str, t: np.ndarray) -> np.ndarray:
+        return _numeric(self.family, name, len(t) == 1)(t, self._flat)
 
-    def _at(self, times: ArrayLike, formula: str) -> np.ndarray:
-        times = np.asarray(times, dtype=float)
-        return self.by_row(np.maximum(times.ravel(), 1e-300), formula).reshape(self.shape + times.shape)
+    def log_s(self, t: np.ndarray) -> np.ndarray:
+        return self._formula("log_s", t)
 
-    def log_survival(self, times: ArrayLike) -> np.ndarray:
-        return self._at(times, "log_s")
+    def log_h(self, t: np.ndarray) -> np.ndarray:
+        return self._formula("log_h", t)
 
     def log_density(self, times: ArrayLike) -> np.ndarray:
-        return self._at(times, "log_f")
-
-    def survival(self, times: ArrayLike) -> np.ndarray:
-        return np.exp(self.log_survival(times))
-
-    def hazard(self, times: ArrayLike) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return np.exp(self._at(times, "log_h"))
-
-    @np.errstate(all="ignore")
-    def time_at(self, log_survival: ArrayLike, levels: int = 9) -> np.ndarray:
-        """When log S reaches a value, which may differ for each set of parameters. It may be never."""
-        target = np.broadcast_to(log_survival, self.shape).reshape(-1, 1)
-        return time_at(self.by_row, target, 0.0, 1.0, 4, levels, np).reshape(self.shape)
-
-    def draw(self, rng: np.random.Generator, entry: ArrayLike | None = None, levels: int = 9) -> np.ndarray:
-        """One event time for each set of parameters, given survival to `entry`. It may be infinite."""
-        target = -rng.exponential(size=self.shape)
-        if entry is not None:
-            target += self.by_row(
-                np.maximum(np.broadcast_to(entry, self.shape), 1e-300).reshape(-1, 1)
-            ).reshape(self.shape)
-        return self.time_at(target, levels)
-
-    @cached_property
-    def bulk(self) -> tuple[np.ndarray, np.ndarray]:
-        """As columns: the centre and spread, in log time, of the events that ever happen."""
-        ever = -np.expm1(self.log_survival(np.exp(REACH - 1)))
-        with np.errstate(all="ignore"):
-            low, high = (
-                np.log(self.time_at(np.log1p(-share * ever), 6)).reshape(-1, 1) for share in (0.2, 0.8)
-            )
-            centre = np.nan_to_num((low + high) / 2, posinf=0, neginf=0)
-            spread = np.nan_to_num((high - low) / 2, nan=1)
-        return centre, np.clip(spread, 1e-4, 2)
-
-    @np.errstate(all="ignore")
-    def rmst(self, horizon: float, discount: float = 0.0) -> np.ndarray:
-        """The restricted mean survival time, discounted continuously at the rate `discount`."""
-        return area_to(self.by_row, horizon, discount, *self.bulk, 96, np).reshape(self.shape)
-
-    @np.errstate(all="ignore")
-    def mean(self, discount: float = 0.0) -> np.ndarray:
-        """The mean survival time. It is infinite where S falls no faster than 1 / t."""
-        if discount > 0:
-            return self.rmst(30 / discount, discount)
-        centre, spread = self.bulk
-        end = np.exp(centre + REACH)
-        log_left = self.by_row(end)[:, 0]
-        power = (np.exp(self.by_row(end, "log_h")) * end)[:, 0]  # S falls like t to the minus this
-        beyond = np.where(power > 1 + 1e-9, np.exp(log_left) * end[:, 0] / (power - 1), np.inf)
-        total = area_to(self.by_row, end, 0.0, centre, spread, 160, np) + np.where(
-            log_left > -3 * REACH, beyond, 0
-        )
-        return total.reshape(self.shape)
+        return self._at(times, partial(self._formula, "log_f"))

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from misspec.errors import InputError, as_list, check_choice, check_kind
 from misspec.models.math import special
 from misspec.models.math.incomplete_gamma import log_gamma_density, log_gamma_survival
 from misspec.models.math.numeric import Tensor
+from misspec.models.survival.links import LINKS
 from misspec.models.survival.priors import DataScale, Prior, check_prior
 
 type Formula = Callable[..., Tensor]
@@ -26,7 +27,8 @@ class Family:
 
     `log_survival` is enough. A `log_hazard` or a `log_density` beside it is faster and more exact in the
     tails. `priors` come in order, and may use the ones before them. Covariates multiply the `location`
-    parameters by exp(x'b), or add x'b to them if `log_link` is false.
+    parameters by exp(x'b), or add x'b to them if `log_link` is false. They may also reach any parameter
+    that has one of the `links` "log", "logit" and "identity", and reach the `ancillary` ones unasked.
     """
 
     name: str
@@ -37,6 +39,14 @@ class Family:
     log_density: Formula | None = None
     log_link: bool = True
     extrapolation: str = "It extrapolates by its own formula."
+    links: Mapping[str, str] = field(default_factory=dict)
+    ancillary: Sequence[str] = ()
+    log_ratios: Mapping[str, Formula] = field(default_factory=dict)
+    """What a coefficient means, by kind, as in `{"hazard": lambda beta, shape, **_: -shape * beta}`."""
+    is_law: Formula | None = None
+    """Whether some `**parameters` give a survival curve, if moving the ancillary ones may not."""
+    arguments: Sequence[str] | None = None
+    """The parameters of formulas that take `**parameters`, if some of the priors are only helpers."""
 
     def __post_init__(self) -> None:
         check_kind("A family's name", self.name, str, "text")
@@ -51,6 +61,9 @@ class Family:
                 raise InputError(f"Family {self.name!r} has no prior for its parameter {name!r}.")
         for name in self.located:
             check_choice("location parameter", name, self.parameters)
+        for name, link in self.links.items():
+            check_choice("parameter", name, self.parameters)
+            check_choice("link", link, LINKS)
 
     def __repr__(self) -> str:
         return f"Family({self.name!r})"
@@ -58,6 +71,8 @@ class Family:
     @cached_property
     def parameters(self) -> list[str]:
         """The arguments of the formulas. `priors` may also have helpers from which these derive."""
+        if self.arguments is not None:
+            return list(self.arguments)
         arguments = list(inspect.signature(self.log_survival).parameters.values())[1:]
         return (
             list(self.priors)
@@ -69,12 +84,22 @@ class Family:
     def located(self) -> list[str]:
         return as_list(self.location)
 
+    def link(self, parameter: str) -> str:
+        if parameter in self.located:
+            return "log" if self.log_link else "identity"
+        return self.links.get(parameter, "identity")
+
     def shifted(
-        self, parameters: Mapping[str, Any], effect: Any, exp: Callable[[Any], Any] = pt.exp
+        self,
+        parameters: Mapping[str, Any],
+        effect: Any,
+        exp: Callable[[Any], Any] = pt.exp,
+        ancillary: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """The parameters at the linear predictor `effect`."""
+        """The parameters at the location's linear predictor `effect`, and at those of `ancillary` ones."""
+        effects = dict.fromkeys(self.located, effect) | dict(ancillary or {})
         moved = {
-            n: parameters[n] * exp(effect) if self.log_link else parameters[n] + effect for n in self.located
+            name: LINKS[self.link(name)].moved(parameters[name], own, exp) for name, own in effects.items()
         }
         return {**parameters, **moved}
 
@@ -119,6 +144,7 @@ EXPONENTIAL = Family(
     log_hazard=lambda t, rate: pt.log(rate) + pt.zeros_like(t),
     priors={"rate": lambda s: pm.Gamma.dist(0.5, 0.5 * pt.exp(-s.log_rate))},  # worth half an event
     location="rate",
+    log_ratios={"hazard": lambda beta, **_: beta, "time": lambda beta, **_: -beta},
     extrapolation="Its hazard stays constant.",
 )
 
@@ -128,6 +154,8 @@ WEIBULL = Family(
     log_hazard=lambda t, shape, scale: pt.log(shape) - pt.log(t) + shape * _log_ratio(t, scale),
     priors={"shape": _shape_prior, "scale": _log_time_prior},
     location="scale",
+    links={"shape": "log"},
+    log_ratios={"hazard": lambda beta, shape, **_: -shape * beta, "time": lambda beta, **_: beta},
     extrapolation="Its hazard goes on rising or falling as a power of time.",
 )
 
@@ -147,6 +175,8 @@ GAMMA = Family(
         "rate": lambda s: pm.LogNormal.dist(pt.log(s["shape"]) - s.log_mean, 3),
     },
     location="rate",
+    links={"shape": "log"},
+    log_ratios={"time": lambda beta, **_: -beta},
     extrapolation="Its hazard levels off at the rate.",
 )
 
@@ -159,6 +189,8 @@ LOGNORMAL = Family(
     priors={"meanlog": lambda s: pm.Normal.dist(s.log_mean, 3), "sdlog": _spread_prior},
     location="meanlog",
     log_link=False,
+    links={"sdlog": "log"},
+    log_ratios={"time": lambda beta, **_: beta},
     extrapolation="Its hazard peaks and then falls towards zero, which gives a long tail.",
 )
 
@@ -170,6 +202,8 @@ LOGLOGISTIC = Family(
     ),
     priors={"shape": _shape_prior, "scale": _log_time_prior},
     location="scale",
+    links={"shape": "log"},
+    log_ratios={"time": lambda beta, **_: beta, "odds": lambda beta, shape, **_: -shape * beta},
     extrapolation="Its hazard falls like 1 / t, and its mean is infinite if the shape is at most 1.",
 )
 
@@ -188,6 +222,8 @@ GOMPERTZ = Family(
         "rate": _gompertz_rate_prior,
     },
     location="rate",
+    links={"shape": "identity"},
+    log_ratios={"hazard": lambda beta, **_: beta},
     extrapolation=(
         "Its hazard changes exponentially. If it falls, survival levels off and the mean is infinite."
     ),
@@ -206,6 +242,8 @@ GENGAMMA = Family(
     },
     location="mu",
     log_link=False,
+    links={"sigma": "log", "Q": "identity"},
+    log_ratios={"time": lambda beta, **_: beta},
     extrapolation="Its tail runs from Weibull (Q = 1) through log-normal (Q = 0) to a power of time (Q < 0).",
 )
 

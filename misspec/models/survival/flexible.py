@@ -7,12 +7,13 @@ from functools import cache
 import pymc as pm
 import pytensor.tensor as pt
 
-from misspec.definitions.family_names import CURE_SUFFIX, FLEXIBLE_FAMILIES
+from misspec.definitions.family_names import CURE_SUFFIX, FLEXIBLE_FAMILIES, NAMED_FAMILIES, SPLINE_FAMILIES
 from misspec.errors import check_choice, check_count, check_positive
 from misspec.models.math.numeric import Tensor
 from misspec.models.math.special import log_add
 from misspec.models.survival.families import FAMILIES, WEIBULL, Family
 from misspec.models.survival.priors import DataScale, Prior
+from misspec.models.survival.splines import spline
 
 
 @cache
@@ -51,6 +52,7 @@ def piecewise(pieces: int = 10, step_sd: float = 0.7) -> Family:
         priors,
         location=rates,
         log_hazard=log_hazard,
+        log_ratios={"hazard": lambda beta, **_: beta},
         extrapolation="Beyond its last knot, it carries the last piece's hazard forward for ever.",
     )
 
@@ -86,13 +88,14 @@ def weibull_mixture() -> Family:
             "scale_2": lambda s: s["scale_1"] * pt.exp(s["log_scale_ratio"]),
         },
         location=["scale_1", "scale_2"],
+        links={"weight": "logit", "shape_1": "log", "shape_2": "log"},
         extrapolation="In the long run it follows the Weibull hazard of whichever group survives longer.",
     )
 
 
 @cache
 def cure(family: "str | Family") -> Family:
-    """Any family, with a share `cured` that never has the event. Covariates act on the others."""
+    """Any family, with a share `cured` that never has the event. Covariates reach that share too."""
     base = get_family(family)
     return Family(
         f"{base.name}{CURE_SUFFIX}",
@@ -101,9 +104,11 @@ def cure(family: "str | Family") -> Family:
         priors={**base.priors, "cured": lambda s: pm.Beta.dist(1, 1)},
         location=base.location,
         log_link=base.log_link,
-        extrapolation=(
-            "Survival levels off at the cured share, with no background mortality, so the mean is infinite."
-        ),
+        links={**base.links, "cured": "logit"},
+        ancillary=[*base.ancillary, "cured"],
+        is_law=base.is_law,
+        arguments=[*base.parameters, "cured"],
+        extrapolation="The cured die only of what a life table says. Without one, the mean is infinite.",
     )
 
 
@@ -118,5 +123,7 @@ def get_family(family: "str | Family") -> Family:
         return family
     if isinstance(family, str) and family.endswith(CURE_SUFFIX):
         return cure(family.removesuffix(CURE_SUFFIX))
-    check_choice("family", family, [*FAMILIES, *FLEXIBLE])
+    check_choice("family", family, NAMED_FAMILIES)
+    if family in SPLINE_FAMILIES:
+        return spline(*SPLINE_FAMILIES[family])
     return FAMILIES[family] if family in FAMILIES else FLEXIBLE[family]()

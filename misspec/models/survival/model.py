@@ -13,50 +13,31 @@ from pytensor.graph import graph_inputs
 from misspec.definitions.censoring import censor
 from misspec.errors import InputError, as_list, check_choice, check_kind
 from misspec.models.math.numeric import Tensor, evaluate
-from misspec.models.math.special import log_complement
 from misspec.models.survival.calculus import area_to, time_at
 from misspec.models.survival.curves import Curves
 from misspec.models.survival.families import Family, Parameters
 from misspec.models.survival.flexible import get_family
 from misspec.models.survival.law import Law, check_times
-from misspec.models.survival.priors import DataScale, Prior, check_prior, declare, is_random, resolve
+from misspec.models.survival.likelihood import log_likelihood, registry_log_likelihood
+from misspec.models.survival.priors import (
+    DataScale,
+    Prior,
+    check_prior,
+    column_spread,
+    declare,
+    is_random,
+    resolve,
+    step_of,
+)
 
 COEFFICIENTS = "beta"
+TRIAL_TERM, REGISTRY_TERM = "time", "external"
+_COEFFICIENT_SD = 2.5
 
 
-def log_likelihood(
-    family: Family,
-    parameters: Parameters,
-    time: Tensor,
-    event: Tensor,
-    entry: Tensor | None,
-    upper: Tensor | None,
-) -> Tensor:
-    """Each subject's term. A censored subject's event lies in (time, upper], and `upper` may be infinite."""
-    # Formulas take logs of times, so 0 and infinity give way to a harmless time, and their terms are unused.
-    harmless = (
-        time.max() if upper is None else pt.maximum(time.max(), pt.switch(pt.isinf(upper), 0.0, upper).max())
-    )
-
-    def log_s(t: Tensor) -> Tensor:
-        usable = (t > 0) & (t < np.inf)
-        return pt.switch(usable, family.log_s(pt.switch(usable, t, harmless), parameters), 0.0)
-
-    survived = log_s(time)
-    safe_time = pt.switch(time > 0, time, harmless)
-    censored = survived
-    if upper is not None:
-        bounded = (upper < np.inf) & (upper > time)
-        censored += pt.switch(bounded, log_complement(pt.switch(bounded, log_s(upper) - survived, -1.0)), 0.0)
-    exact = (
-        family.log_f(safe_time, parameters)
-        if family.log_density
-        else family.log_h(safe_time, parameters) + survived
-    )
-    terms = pt.switch(event > 0, exact, censored)
-    # Where survival to entry is vanishingly small, the subtraction is all rounding error. Erring low keeps
-    # that from looking like a good fit.
-    return terms if entry is None else terms - log_s(entry) * (1 - 1e-13)
+def coefficient_names(family: Family) -> list[str]:
+    """The vectors of coefficients that a family can have: the location's, and one for each other link."""
+    return [COEFFICIENTS, *(f"{COEFFICIENTS}_{name}" for name in family.links)]
 
 
 def _as_data(value: Any) -> Tensor | None:
@@ -101,7 +82,9 @@ class SurvivalModel:
     and `rmst` at `horizon`. With covariates those are given for each row of `profiles`, along with
     `rmst_difference` from the first. The default profiles suit arms coded as dummy columns.
 
-    `priors` replace the defaults by name. With covariates, a location's prior holds at their means.
+    `ancillary` names further parameters that the covariates reach, or maps each to some of the `covariates`.
+    The coefficients of `shape` are then `beta_shape`. `priors` replace the defaults by name, and hold at the
+    covariates' means.
     """
 
     family: Any
@@ -112,20 +95,40 @@ class SurvivalModel:
     median: bool = True
     covariates: Sequence[str] | None = None
     profiles: Mapping[Any, Any] | None = None
+    ancillary: str | Sequence[str] | Mapping[str, Sequence[str] | None] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "family", get_family(self.family))
         check_kind("The priors", self.priors, Mapping, "a dict, such as {'shape': 'LogNormal(0, 0.5)'}")
         for name, prior in self.priors.items():
-            check_choice(f"{self.family.name} parameter", name, [*self.family.priors, COEFFICIENTS])
+            check_choice(
+                f"{self.family.name} parameter", name, [*self.family.priors, *coefficient_names(self.family)]
+            )
             check_prior(name, prior)
         check_kind("The profiles", self.profiles, Mapping | None, "a dict of labels and rows of covariates")
         object.__setattr__(self, "times", tuple(as_list(self.times)))
         if self.covariates is not None:
             object.__setattr__(self, "covariates", as_list(self.covariates))
+        for name in self.reached:
+            check_choice(f"ancillary parameter of {self.family.name}", name, self.family.links)
         check_times(self.times)
         if self.horizon is not None:
             check_times(self.horizon)
+
+    @property
+    def reached(self) -> dict[str, Any]:
+        """The ancillary parameters, each with the columns of x that it takes."""
+        given = (
+            self.ancillary if isinstance(self.ancillary, Mapping) else dict.fromkeys(as_list(self.ancillary))
+        )
+        names = list(self.covariates or ())
+        columns: dict[str, Any] = dict.fromkeys([*self.family.ancillary, *given], slice(None))
+        for parameter, own in given.items():
+            if own is not None:
+                for name in as_list(own):
+                    check_choice("covariate", name, names)
+                columns[parameter] = list(map(names.index, as_list(own)))
+        return {parameter: own for parameter, own in columns.items() if own != []}
 
     @property
     def description(self) -> str:
@@ -133,30 +136,57 @@ class SurvivalModel:
         return f"The {self.family.name} survival model{own}"
 
     def __call__(
-        self, time: Any, event: Any, entry: Any = None, upper: Any = None, x: Any = None
+        self,
+        time: Any,
+        event: Any,
+        entry: Any = None,
+        upper: Any = None,
+        x: Any = None,
+        case_weights: Any = None,
+        background: Any = None,
+        external: Any = None,
+        external_x: Any = None,
     ) -> pm.Model:
-        """`event` is 1 for an event at `time` and 0 for censoring. `x` has a column for each covariate."""
+        """`event` is 1 for an event at `time` and 0 for censoring. `x` has a column for each covariate.
+
+        A subject's term is multiplied by its `case_weights`. With `background`, the population's hazard at
+        each event, the family is the excess hazard. `external` has a registry's rows of (start, stop, at
+        risk, survivors, the population's summed hazard), for people with the covariates `external_x`.
+        """
         time, event, entry, upper, x = map(_as_data, (time, event, entry, upper, x))
-        scale = self._scale(time, event, entry, upper)
+        weights, background, external, external_x = map(
+            _as_data, (case_weights, background, external, external_x)
+        )
+        scale = self._scale(time, event, entry, upper, weights)
         with pm.Model() as model:
-            parameters = self._declare(scale, "" if x is None else "_at_mean")
-            fitted = shown = parameters
+            fitted = shown = registered = self._declare(scale, x is not None)
             if x is not None:
-                fitted, shown = self._regress(parameters, scale, x[:, None] if x.ndim == 1 else x)
-            pm.Potential("time", log_likelihood(self.family, fitted, time, event, entry, upper))
+                x = x[:, None] if x.ndim == 1 else x
+                at = self._regress(fitted, scale, x, weights)
+                fitted, shown = at(x), at(self._profile_rows(x.type.shape[1]))
+                registered = registered if external_x is None else at(external_x)
+            terms = log_likelihood(self.family, fitted, time, event, entry, upper, background)
+            if x is not None and self.reached and self.family.is_law:
+                terms = pt.switch(self.family.is_law(**fitted), terms, -np.inf)
+            pm.Potential(TRIAL_TERM, terms if weights is None else weights * terms)
+            if external is not None:
+                pm.Potential(REGISTRY_TERM, registry_log_likelihood(self.family, registered, external))
             self._derive(shown, scale, () if x is None else ("profile",))
         return model
 
     @staticmethod
-    def _scale(time: Tensor, event: Tensor, entry: Tensor | None, upper: Tensor | None) -> DataScale:
+    def _scale(
+        time: Tensor, event: Tensor, entry: Tensor | None, upper: Tensor | None, weights: Tensor | None
+    ) -> DataScale:
         if upper is not None:
             bounded = (upper < np.inf) & (upper > time)
             time = pt.switch(bounded, (time + upper) / 2, time)
             event = pt.switch(bounded, 1.0, event)
-        scale = DataScale.of(time, event, entry)
-        return scale.evaluated() if _is_concrete(time, event) else scale
+        scale = DataScale.of(time, event, entry, weights)
+        return scale.evaluated() if _is_concrete(scale.log_rate) else scale
 
-    def _declare(self, scale: DataScale, suffix: str) -> Parameters:
+    def _declare(self, scale: DataScale, has_covariates: bool) -> Parameters:
+        moving = [*self.family.located, *self.reached] if has_covariates else []
         parameters: dict[str, Tensor] = {}
         for name, default in self.family.priors.items():
             prior = resolve(self.priors.get(name, default), replace(scale, earlier=parameters))
@@ -168,32 +198,63 @@ class SurvivalModel:
                 options["initval"] = pt.switch(
                     inside, guess, pm.distributions.distribution.support_point(prior)
                 )
-            declared_as = name + suffix if name in self.family.located else name
-            parameters[name] = declare(declared_as, prior, **options)
+            parameters[name] = declare(f"{name}_at_mean" if name in moving else name, prior, **options)
         return parameters
 
-    def _regress(self, parameters: Parameters, scale: DataScale, x: Tensor) -> tuple[Parameters, Parameters]:
-        """The parameters of each subject and of each profile."""
+    def _regress(
+        self, parameters: Parameters, scale: DataScale, x: Tensor, weights: Tensor | None
+    ) -> Callable[[Tensor], Parameters]:
+        """Declare the coefficients, and give the parameters as a function of rows of covariates."""
         model = pm.modelcontext(None)
         count = x.type.shape[1]
-        names = list(self.covariates or range(count))
+        names = np.array(self.covariates or range(count), object)
         if len(names) != count:
             raise InputError(f"There are {len(names)} covariate names for {count} columns.")
-        profiles = self.profiles or dict(enumerate(np.eye(count + 1, count, -1)))
-        model.add_coords({"covariate": names, "profile": list(profiles)})
-        centre = x.mean(axis=0)
-        spread = pt.switch(x.std(axis=0) > 0, x.std(axis=0), 1.0)
-        if _is_concrete(x):
+
+        def mean(values: Tensor) -> Tensor:
+            if weights is None:
+                return values.mean(axis=0)
+            return (weights[:, None] * values).sum(axis=0) / weights.sum()
+
+        centre, spread = mean(x), column_spread(x, mean)
+        if _is_concrete(centre):
             centre, spread = map(pt.constant, evaluate([centre, spread]))
-        prior = resolve(self.priors.get(COEFFICIENTS, pm.Normal.dist(0, 2.5 / spread)), scale)
-        beta = declare(COEFFICIENTS, prior, () if prior.ndim else (count,), dims=("covariate",))
-        baseline = self.family.shifted(parameters, -centre @ beta)
-        for name in self.family.located:
+
+        def coefficients(name: str, dim: str, columns: Any, step: Any) -> Tensor:
+            model.add_coord(dim, list(names[columns]))
+            usual = pm.Normal.dist(0, _COEFFICIENT_SD * step / spread[columns])
+            prior = resolve(self.priors.get(name, usual), scale)
+            return declare(name, prior, () if prior.ndim else (len(names[columns]),), dims=(dim,))
+
+        values = {COEFFICIENTS: coefficients(COEFFICIENTS, "covariate", slice(None), 1.0)}
+        for name, columns in self.reached.items():
+            own = f"{COEFFICIENTS}_{name}"
+            values[own] = coefficients(own, f"{name}_covariate", columns, step_of(parameters[name]))
+
+        def at(rows: Tensor) -> Parameters:
+            centred = rows - centre
+            return self._shifted(
+                parameters, lambda name, columns: centred[..., columns] @ values[name], pt.exp
+            )
+
+        baseline = at(np.zeros(count))
+        for name in [*self.family.located, *self.reached]:
             pm.Deterministic(name, baseline[name])
-        rows = np.array(list(profiles.values()), dtype=float).reshape(len(profiles), count)
-        of_subjects = self.family.shifted(parameters, (x - centre) @ beta)
-        of_profiles = self.family.shifted(parameters, (rows - centre) @ beta)
-        return of_subjects, of_profiles
+        return at
+
+    def _shifted(
+        self, parameters: Mapping[str, Any], effect: Callable[[str, Any], Any], exp: Callable[[Any], Any]
+    ) -> dict[str, Any]:
+        """`effect` gives the linear predictor of a vector of coefficients and its columns."""
+        ancillary = {
+            name: effect(f"{COEFFICIENTS}_{name}", columns) for name, columns in self.reached.items()
+        }
+        return self.family.shifted(parameters, effect(COEFFICIENTS, slice(None)), exp, ancillary)
+
+    def _profile_rows(self, count: int) -> np.ndarray:
+        profiles = self.profiles or dict(enumerate(np.eye(count + 1, count, -1)))
+        pm.modelcontext(None).add_coord("profile", list(profiles))
+        return np.array(list(profiles.values()), dtype=float).reshape(len(profiles), count)
 
     def _derive(self, parameters: Parameters, scale: DataScale, dims: tuple[str, ...]) -> None:
         model = pm.modelcontext(None)
@@ -221,9 +282,11 @@ class SurvivalModel:
         """The family at some values of the variables. Rows of covariates `x` add a last axis."""
         parameters = {name: np.asarray(values[name], dtype=float) for name in self.family.parameters}
         if x is not None:
-            effect = np.asarray(values[COEFFICIENTS]) @ np.reshape(x, (len(x), -1)).T
-            parameters = self.family.shifted(
-                {name: value[..., None] for name, value in parameters.items()}, effect, np.exp
+            rows = np.reshape(x, (len(x), -1))
+            parameters = self._shifted(
+                {name: value[..., None] for name, value in parameters.items()},
+                lambda name, columns: np.asarray(values[name]) @ rows[:, columns].T,
+                np.exp,
             )
         return Curves(self.family, **parameters)
 

@@ -52,26 +52,46 @@ class DataScale:
     earlier: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, time: Tensor, event: Tensor, entry: Tensor | None) -> "DataScale":
+    def of(
+        cls, time: Tensor, event: Tensor, entry: Tensor | None, weights: Tensor | None = None
+    ) -> "DataScale":
         """`time` is positive for an event. A row censored at time 0 counts for nothing."""
-        count = event.sum()
-        counted = pt.switch(count >= _FEWEST_EVENTS, event, time > 0)
+
+        def total(values: Tensor) -> Tensor:
+            return (values if weights is None else weights * values).sum()
+
+        count = total(event)
+        is_enough = count > _FEWEST_EVENTS - 0.5
+        counted = pt.switch(is_enough, event, time > 0)
         logs = pt.log(pt.switch(time > 0, time, 1.0))
-        typical = (counted * logs).sum() / counted.sum()
-        spread = pt.sqrt((counted * (logs - typical) ** 2).sum() / counted.sum())
-        spread = pt.switch((count >= _FEWEST_EVENTS) & (spread > 1e-4), spread, 1.0)
+        typical = total(counted * logs) / total(counted)
+        spread = pt.sqrt(total(counted * (logs - typical) ** 2) / total(counted))
+        spread = pt.switch(is_enough & (spread > 1e-4), spread, 1.0)
         log_count = pt.log(pt.maximum(count, 1.0))
         exposure = time if entry is None else time - entry
         return cls(
-            pt.log(time.sum()) - log_count, log_count - pt.log(exposure.sum()), typical, spread, time, counted
+            pt.log(total(time)) - log_count,
+            log_count - pt.log(total(exposure)),
+            typical,
+            spread,
+            time,
+            counted,
         )
 
     def __getitem__(self, parameter: str) -> Tensor:
         return self.earlier[parameter]
 
+    def _event_time(self, rank: Tensor) -> Tensor:
+        return pt.sort(pt.switch(self.event > 0, self.time, np.inf))[rank.astype("int64")]
+
     def event_quantile(self, probability: float) -> Tensor:
-        ordered = pt.sort(pt.switch(self.event > 0, self.time, np.inf))
-        return ordered[pt.floor(probability * (self.event.sum() - 1)).astype("int64")]
+        return self._event_time(pt.floor(probability * (self.event.sum() - 1)))
+
+    def log_event_quantile(self, probability: float) -> Tensor:
+        """A quantile of the events' log times, interpolated as R's `quantile` does."""
+        rank = probability * (self.event.sum() - 1)
+        below, above = (pt.log(self._event_time(own)) for own in (pt.floor(rank), pt.ceil(rank)))
+        return below + (rank - pt.floor(rank)) * (above - below)
 
     def evaluated(self) -> "DataScale":
         """The same summaries as constants, for priors that are printed or frozen."""
@@ -123,12 +143,31 @@ def is_random(variable: Tensor) -> bool:
     return variable.owner is not None and isinstance(variable.owner.op, MeasurableOp)
 
 
+def column_spread(x: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
+    """A typical change in each covariate: its SD, but never one that is small only because it is rare.
+
+    For two values it is their distance, and for a column of mostly zeros the size of the rest.
+    """
+    low, high = x.min(axis=0), x.max(axis=0)
+    is_set = mean(pt.neq(x, 0))
+    variance = pt.switch(is_set < 0.5, mean(x**2) / pt.maximum(is_set, 1e-300), mean((x - mean(x)) ** 2))
+    spread = pt.switch(mean((x > low) & (x < high)) > 0, pt.sqrt(variance), high - low)
+    return pt.switch(spread > 0, spread, 1.0)
+
+
+def step_of(prior: Tensor) -> Tensor:
+    """A typical change in a parameter on its link's scale: 1, or half the SD of a normal prior."""
+    is_normal = is_random(prior) and prior.owner.op.name == "normal"
+    return prior.owner.op.dist_params(prior.owner)[1] / 2 if is_normal else pt.constant(1.0)
+
+
 def declare(name: str, prior: Tensor, size: tuple[int, ...] = (), **options: Any) -> Tensor:
     """Add a parameter to the current model. A prior that is not a distribution fixes or derives it."""
-    if not is_random(prior):
+    model = pm.modelcontext(None)
+    if not is_random(prior) or prior in model.free_RVs:
         return pm.Deterministic(name, prior.astype("float64"))
     # Resizing also makes a fresh copy, so one prior can serve many models.
-    return pm.modelcontext(None).register_rv(change_dist_size(prior, size, expand=True), name, **options)
+    return model.register_rv(change_dist_size(prior, size, expand=True), name, **options)
 
 
 def describe_prior(variable: Tensor) -> str:

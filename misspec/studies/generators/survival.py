@@ -10,9 +10,12 @@ from scipy.integrate import cumulative_trapezoid
 from scipy.optimize import brentq
 
 from misspec.definitions.censoring import censor
+from misspec.definitions.population import LifeTable, People
+from misspec.definitions.units import IN_A_YEAR
 from misspec.errors import (
     InputError,
     as_list,
+    check_choice,
     check_count,
     check_kind,
     check_number,
@@ -21,8 +24,9 @@ from misspec.errors import (
     listing,
 )
 from misspec.inference.cache import Cache
+from misspec.models.survival.adjustments import Changed, Waned, WithMortality
 from misspec.models.survival.calculus import REACH, area_to
-from misspec.models.survival.curves import Curves
+from misspec.models.survival.curves import Curves, RowLaw
 from misspec.models.survival.families import Family
 from misspec.models.survival.law import Horizons, Law, check_times
 
@@ -34,8 +38,30 @@ def _log_times(centre: Any, spread: Any, nodes: int) -> np.ndarray:
     return centre + spread * np.sinh(np.arcsinh(REACH / spread) * np.linspace(-1, 1, nodes))
 
 
+def _interpolated(t: np.ndarray, log_times: np.ndarray, log_cumulative: np.ndarray) -> np.ndarray:
+    """log S from a table, at t[arm, time], or at t[time] for every arm."""
+    with np.errstate(divide="ignore"):
+        logs = np.broadcast_to(np.log(t), (len(log_times), t.shape[-1]))
+    return -np.exp([np.interp(*row) for row in zip(logs, log_times, log_cumulative, strict=True)])
+
+
 def _first_few(values: ArrayLike) -> str:
     return "/".join(f"{value:g}" for value in np.ravel(values)[:4])
+
+
+class _Arms(RowLaw):
+    """Some arms of a truth, by their places, as a law that can be adjusted."""
+
+    def __init__(self, truth: "Truth", places: np.ndarray) -> None:
+        self.shape = places.shape
+        self._log_times, self._log_cumulative = (rows[places] for rows in truth._table)
+
+    def log_s(self, t: np.ndarray) -> np.ndarray:
+        return _interpolated(t, self._log_times, self._log_cumulative)
+
+    @np.errstate(all="ignore")
+    def log_h(self, t: np.ndarray) -> np.ndarray:
+        return np.log((self.log_s(0.999 * t) - self.log_s(1.001 * t)) / (0.002 * t))
 
 
 class Truth(Law[np.ndarray]):
@@ -47,20 +73,24 @@ class Truth(Law[np.ndarray]):
 
     def __init__(
         self,
-        law: str | Family | Callable[..., Any] | Sequence[Callable[..., Any]],
+        law: str | Family | RowLaw | Callable[..., Any] | Sequence[Callable[..., Any]],
         label: str | None = None,
         **parameters: ArrayLike,
     ) -> None:
         check_kind("The label", label, str | None, "text")
         self.parameters = parameters
         self._memory = Cache()
-        self._curves: Curves | None = None
+        self._curves: RowLaw | None = None
         self._hazards: list[Callable[..., Any]] = []
-        if isinstance(law, str | Family):
-            self._curves = Curves(law, **parameters)
-            self.arms = int(np.prod(self._curves.shape))
+        if isinstance(law, RowLaw):
+            self._curves = law
+            self.arms = law.count
+            self.label = label or "law"
+        elif isinstance(law, str | Family):
+            self._curves = curves = Curves(law, **parameters)
+            self.arms = curves.count
             values = ", ".join(f"{name} {_first_few(value)}" for name, value in parameters.items())
-            self.label = label or f"{self._curves.family.name}({values})"
+            self.label = label or f"{curves.family.name}({values})"
         else:
             self._hazards = [law] if callable(law) else as_list(law)
             if not (self._hazards and all(map(callable, self._hazards))):
@@ -75,13 +105,41 @@ class Truth(Law[np.ndarray]):
     def __repr__(self) -> str:
         return f"Truth({self.label!r})"
 
+    @property
+    def _law(self) -> RowLaw:
+        return self._curves or _Arms(self, np.arange(self.arms))
+
+    def waning(self, start: float, stop: float) -> "Truth":
+        """The same, but each arm's log hazard ratio to the first shrinks to 0 between two times."""
+        check_number("The start of waning", start, 0)
+        check_number("The end of waning", stop, start)
+        if self.arms == 1:
+            raise InputError(f"{self.label} has one arm, so it has no effect that could wane.")
+        law = Waned(self._law, _Arms(self, np.zeros(self.arms, int)), start, stop)
+        return Truth(law, f"{self.label}, waning from {start:g} to {stop:g}")
+
+    def changing(self, after: float, ratio: float) -> "Truth":
+        """The same, but with its hazard multiplied by `ratio` after a time."""
+        check_positive("The time of the change", after)
+        check_positive("The ratio", ratio)
+        return Truth(Changed(self._law, after, ratio), f"{self.label}, hazard × {ratio:g} after {after:g}")
+
+    def with_mortality(self, table: LifeTable, age: ArrayLike, unit: str, male: float = 0.5) -> "Truth":
+        """The same as an excess over the mortality of people of an `age`, or of a mix of ages, in years."""
+        check_kind("The table", table, LifeTable, "the result of `misspec.life_table`")
+        check_choice("unit", unit, IN_A_YEAR)
+        check_times(age, zero=True)
+        check_number("The share of men", male, 0, 1)
+        mortality = People(table, age, male, IN_A_YEAR[unit]).mortality()
+        return Truth(WithMortality(self._law, mortality), f"{self.label}, with mortality")
+
     @cached_property
     @np.errstate(all="ignore")
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         """Log time and log cumulative hazard, [arm, node]. Between nodes they are all but linear."""
         if self._curves:
             log_times = _log_times(*self._curves.bulk, int(np.clip(_TABLE_CELLS // self.arms, 512, 8192)))
-            cumulative = -self._curves.by_row(np.exp(log_times))
+            cumulative = -self._curves.log_s(np.exp(log_times))
         else:
             log_times = np.tile(_log_times(0.0, 1.0, _HAZARD_NODES), (self.arms, 1))
             rates = np.array(
@@ -105,10 +163,7 @@ class Truth(Law[np.ndarray]):
         )
 
     def _log_survival(self, t: np.ndarray) -> np.ndarray:
-        """At t[arm, time], or at t[time] for every arm."""
-        with np.errstate(divide="ignore"):
-            logs = np.broadcast_to(np.log(t), (self.arms, t.shape[-1]))
-        return -np.exp([np.interp(*row) for row in zip(logs, *self._table, strict=True)])
+        return _interpolated(t, *self._table)
 
     def _invert(self, arm: int, cumulative_hazard: np.ndarray | float) -> np.ndarray:
         log_times, log_cumulative = self._table
