@@ -1,13 +1,17 @@
 import gzip
+import io
 import struct
+import zipfile
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from misspec import InputError
+from misspec import InputError, life_table
 from misspec.readers.survival import read_survival
 from misspec.readers.table import read_table
 
@@ -219,3 +223,139 @@ def test_covariates_take_formulas_and_reference_levels():
 def test_grouped_digits_are_read_rightly(values, marks):
     cells = [f"{value:,.2f}".translate(str.maketrans(",.", marks)) for value in values]
     assert read_table(pd.DataFrame({"x": cells}), []).numbers("x").tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("trial.xpt", partial(pyreadstat.write_xport, file_format_version=5)),
+        ("trial.xpt", partial(pyreadstat.write_xport, file_format_version=8)),
+        ("trial.dta", pyreadstat.write_dta),
+        ("trial.sav", pyreadstat.write_sav),
+        ("trial.zip", lambda frame, path: frame.to_csv(path, index=False)),
+    ],
+)
+def test_the_files_of_statistical_packages_keep_every_row(name, write, tmp_path):
+    # A narrow last row that ends in blank text looks like the padding of a transport file.
+    write(pd.read_csv(io.StringIO(CLEAN)).assign(note=["moved away", "", "", ""]), tmp_path / name)
+    assert_clean(read_survival(tmp_path / name, "time", "event", covariates="arm"))
+
+
+def test_labelled_codes_are_read_as_their_labels(tmp_path):
+    frame = pd.read_csv(io.StringIO(CLEAN)).assign(arm=[7, 3, 3, 7], event=[1, 2, 1, 2])
+    labels = {"arm": {7: "a", 3: "b"}, "event": {1: "Dead", 2: "Alive"}}
+    pyreadstat.write_sav(frame, tmp_path / "trial.sav", variable_value_labels=labels)
+    assert_clean(read_survival(tmp_path / "trial.sav", "time", "event", covariates="arm"))
+
+
+def test_an_archive_of_several_tables_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for name in ("os.csv", "pfs.csv"):
+            archive.writestr(name, CLEAN)
+    with pytest.raises(InputError, match=r"holds os.csv, pfs.csv"):
+        read_survival(tmp_path / "all.zip", "time", "event")
+
+
+@pytest.mark.parametrize("first", ["#id", "# id", "#Patient Identifier"])
+def test_remarks_above_the_header_may_repeat_its_names(first, read):
+    rows = [f"p{i},{line}" for i, line in enumerate(CLEAN.splitlines()[1:])]
+    assert_clean(
+        read(
+            "\n".join(
+                [
+                    f"{first},time,event,arm",
+                    "#STRING,NUMBER,STRING,STRING",
+                    "#1,1,1,1",
+                    "id,time,event,arm",
+                    *rows,
+                ]
+            ),
+            covariates="arm",
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    ("marker", "missing"),
+    [("[Not Available]", None), ("[Discrepancy]", None), ("lost", "Lost,999"), ("999", 999)],
+)
+def test_other_markers_of_a_missing_value(marker, missing, read):
+    data = read(f"{CLEAN}{marker},1,a\n", missing=missing)
+    assert data.understood[0] == "Read 5 rows and used 4. Left out: 1 with no time."
+
+
+@pytest.mark.parametrize(
+    ("subject", "column"), [("USUBJID", "PARQUAL"), ("USUBJID", "READ_BY"), ("patient_id", "endpoint")]
+)
+def test_a_subject_is_never_counted_twice(subject, column):
+    once = pd.read_csv(io.StringIO(CLEAN)).assign(**{subject: list("pqrs")})
+    twice = pd.concat([once.assign(**{column: "CENTRAL"}), once.assign(**{column: "LOCAL"}, time=1)])
+    with pytest.raises(InputError, match=f"one for each {column}: CENTRAL, LOCAL. Choose which with --where"):
+        read_survival(twice, "time", "event")
+    assert (
+        read_survival(twice, "time", "event", where={column: "central"}).time.tolist()
+        == once["time"].tolist()
+    )
+
+
+DATES = pd.DataFrame(
+    {
+        "began": pd.to_datetime(["2020-01-31", "2020-03-02"]),
+        "ended": pd.to_datetime(["2020-03-01", "2021-03-02"]),
+        "event": [1, 0],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    "form", [None, "%Y-%m-%d", "%Y%m%d", "%d%b%Y", "%d.%m.%Y", "%m/%d/%Y", "%Y-%m-%d %H:%M:%S", "%b %d, %Y"]
+)
+def test_two_dates_give_a_time_and_one_is_refused(form, read):
+    source = (
+        partial(read_survival, DATES)
+        if form is None
+        else partial(read, DATES.to_csv(index=False, date_format=form))
+    )
+    data = source("ended", "event", start="began")
+    assert (data.time.tolist(), data.unit) == ([30, 365], "days")
+    assert source("ended", "event", start="began", unit="years").time == pytest.approx(
+        [30 / 365.25, 365 / 365.25]
+    )
+    with pytest.raises(InputError, match="a date alone is no length of time"):
+        source("ended", "event")
+
+
+def test_dates_with_two_readings_and_serial_dates_are_refused(read):
+    with pytest.raises(InputError, match="day or the month first"):
+        read("began,time,event\n01/02/2020,03/05/2020,1\n", start="began")
+    with pytest.raises(InputError, match="a date alone"):
+        read("ADT,event\n21915,1\n22000,0\n", "ADT")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "age,mx\n0,0.01\n1,0.002\n5,0.125\n10,0.125\n",
+        "Age;Sex;mx\n<1;Total;0,01\n1-4;Total;0,002\n5-9;Total;0,125\n10+;Total;0,125\n",
+        f"age,qx\n0,{-np.expm1(-0.01)}\n1,{-np.expm1(-0.008)}\n5,{-np.expm1(-0.625)}\n10,1\n",
+    ],
+)
+def test_a_life_table_in_any_form_gives_the_same_rates(text, tmp_path):
+    (tmp_path / "table.csv").write_text(text)
+    table = life_table(tmp_path / "table.csv")
+    assert table.summed(table.male, np.array(12.0)) == pytest.approx(0.01 + 0.008 + 7 * 0.125)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"age": [60, 61], "qx": [9.1, 9.9]}, "not for 100 or 1,000"),
+        ({"age": [60, 60], "mx": 0.01}, "Age 60 has several rows"),
+        ({"age": [60, 61, 63, 64], "mx": 0.01}, "after 61 have a gap"),
+        ({"age": [60, 60], "sex": [1, 2], "mx": 0.01}, "neither male nor female"),
+        ({"age": [60], "lx": 9000}, "In the life table: There is no column 'mx'"),
+    ],
+)
+def test_a_life_table_that_would_be_misread_is_refused(columns, message):
+    with pytest.raises(InputError, match=message):
+        life_table(pd.DataFrame(columns))

@@ -4,8 +4,9 @@ import keyword
 import re
 import unicodedata
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,12 @@ from misspec.readers.files import plain
 from misspec.readers.table import Tally, UserTable
 
 MOST_COEFFICIENTS = 100
-_MOST_PROFILES = 12
+MOST_ARMS = 12
+_CONTROL = (
+    r"(?i)\b(controls?|ctrl|placebo|pbo|comparator|standard|usual care|soc|bsc|observation|untreated|sham)\b"
+)
+_TREATMENT = r"(?i)treat|trt|(?<![a-z])(arm|rx|therapy|drug|regimen)"
+_CODE = r"(?i)((arm|group) ?)?(\w|[\d.]+)|no|yes|false|true"
 # A column in a formula: any word that is not a string, a function or a keyword argument. R's names have dots.
 _WORD = re.compile(
     r"""'[^']*'|"[^"]*"|`(?P<quoted>[^`]+)`|(?<![\w.])(?P<bare>[^\W\d][\w.]*+)(?!\s*(?:\(|=[^=]))"""
@@ -86,6 +92,10 @@ class Covariates:
     x: np.ndarray
     names: list[str]
     spec: Any
+    by: str | None = None
+    """The column that alone defines the arms, if one was named."""
+    referenced: Collection[str] = ()
+    """The columns whose reference level was stated."""
 
     @classmethod
     def build(cls, formula: str, frame: pd.DataFrame) -> "Covariates":
@@ -136,54 +146,121 @@ class Covariates:
             )
         return cls(frame, x, names, matrix.model_spec)
 
-    @property
+    def take(self, rows: np.ndarray) -> "Covariates":
+        return replace(self, frame=self.frame.iloc[rows].reset_index(drop=True), x=self.x[rows])
+
+    def names_of(self, column: str) -> list[str]:
+        """The coefficients of the terms that use a column."""
+        known = {plain(name): name for name in self.frame}
+        check_choice("covariate", plain(column), known)
+        return [self.names[place - 1] for place in self.spec.variable_indices[known[plain(column)]]]
+
+    @cached_property
     def factors(self) -> list[str]:
         """The covariates that define arms: labels, and numbers with two values or wrapped in C()."""
         wrapped = set(re.findall(r"C\(`?([^,)`]+)", str(self.spec.formula)))
         return [
             n
             for n in self.frame
-            if self.frame[n].dtype == "category" or n in wrapped or self.frame[n].nunique() == 2
+            if self.frame[n].dtype == "category" or n in (*wrapped, self.by) or self.frame[n].nunique() == 2
         ]
 
-    @property
+    @cached_property
     def arm_factors(self) -> list[str]:
         """As many factors, from the first, as give a readable number of arms."""
-        factors = self.factors
-        while len(factors) > 1 and len(self.frame[factors].drop_duplicates()) > _MOST_PROFILES:
+        factors = [self.by] if self.by else self.factors
+        while len(factors) > 1 and len(self.frame[factors].drop_duplicates()) > MOST_ARMS:
             factors = factors[:-1]
         return factors
 
-    def arms(self) -> tuple[np.ndarray, pd.DataFrame]:
-        """Each subject's arm, and the values that define each arm."""
-        if not (factors := self.arm_factors):
-            return np.zeros(len(self.frame), int), pd.DataFrame(index=[0])
-        groups = self.frame.groupby(factors, observed=True)
-        return groups.ngroup().to_numpy(), groups.size().index.to_frame(index=False)
+    @cached_property
+    def arms(self) -> pd.DataFrame:
+        """The values that define each arm."""
+        if not self.arm_factors:
+            return pd.DataFrame(index=[0])
+        return self.frame.groupby(self.arm_factors, observed=True).size().index.to_frame(index=False)
 
-    def profiles(self, wanted: Sequence[Mapping[str, Any]] | None = None) -> dict[str, np.ndarray]:
-        """Rows of the design by label: each arm by default.
-
-        Covariates that are not named take typical values.
-        """
-        factors = self.factors
-        typical = {n: self.frame[n].mode()[0] if n in factors else self.frame[n].mean() for n in self.frame}
-        rows = (
-            [self._checked(profile) for profile in wanted]
-            if wanted
-            else self.arms()[1].to_dict("index").values()
+    def arm_of(self, frame: pd.DataFrame) -> np.ndarray:
+        """The arm of each row of covariates, or -1 for a row that is in none."""
+        if not self.arm_factors:
+            return np.zeros(len(frame), int)
+        return pd.MultiIndex.from_frame(self.arms).get_indexer(
+            pd.MultiIndex.from_frame(frame[self.arm_factors])
         )
-        table = pd.DataFrame([typical | row for row in rows]).astype(self.frame.dtypes)
-        matrix = self.spec.get_model_matrix(table).to_numpy(float)[:, 1:]
-        labels = [
-            ", ".join(
-                f"{n}={label(v) if n in row or n in factors else number(v)}"
-                for n, v in (typical | row).items()
-                if n in row or len(typical) <= 3
-            )
-            for row in rows
+
+    def control(self) -> dict[str, Any]:
+        """The treatment's column and control level: as stated, as labelled, or the first of some codes."""
+        factors = [self.by] if self.by else self.factors
+        levels = {name: self.frame[name].drop_duplicates().sort_values().tolist() for name in factors}
+        treatments = {
+            name: own
+            for name, own in levels.items()
+            if re.search(_TREATMENT, name) or any(re.search(_CONTROL, label(v)) for v in own)
+        }
+        levels = treatments or levels  # a reference level for `stage` says nothing of the controls
+        stated = [{name: own[0]} for name, own in levels.items() if name in self.referenced]
+        labelled = [{name: v} for name, own in levels.items() for v in own if re.search(_CONTROL, label(v))]
+        coded = [
+            {name: own[0]}
+            for name, own in levels.items()
+            if len(levels) == 1 and all(re.fullmatch(_CODE, label(v)) for v in own)
         ]
-        return dict(zip([text or "typical" for text in labels], matrix, strict=True))
+        for found in (stated, labelled, coded):
+            if len(found) == 1:
+                return found[0]
+        choices = "; ".join(f"{name} is {listing(map(label, own), 6)}" for name, own in levels.items())
+        raise InputError(
+            f"It is not clear which arm is the control: {choices}. Say so with one --reference COL=LEVEL "
+            "(reference= in Python)."
+        )
+
+    @cached_property
+    def _typical(self) -> dict[str, Any]:
+        return {n: own.mode()[0] if n in self.factors else own.mean() for n, own in self.frame.items()}
+
+    def profiles(
+        self, wanted: Sequence[Mapping[str, Any]] | None = None, brief: bool = False
+    ) -> dict[str, dict[str, Any]]:
+        """The values that each profile sets, by its label. The default is each arm.
+
+        A label also gives the typical values of the rest, unless they are many or it is to be `brief`.
+        """
+        rows = list(map(self._checked, wanted)) if wanted else self.arms.to_dict("index").values()
+        is_whole = len(self._typical) <= 3 and not (brief or self.by)
+
+        def text(row: Mapping[str, Any]) -> str:
+            return ", ".join(
+                f"{n}={label(v) if n in row or n in self.factors else number(v)}"
+                for n, v in {**self._typical, **row}.items()
+                if n in row or is_whole
+            )
+
+        return {text(row) or ("average" if brief else "typical"): row for row in rows}
+
+    def completed(self, rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
+        """Rows of covariates, with typical values for those that are not named."""
+        return pd.DataFrame([{**self._typical, **row} for row in rows]).astype(self.frame.dtypes)
+
+    def design(self, frame: pd.DataFrame) -> np.ndarray:
+        """x for new rows, which must mean what it does for the data even if a term has `age.mean()` in it."""
+        count = len(self.frame)
+        joined = pd.concat([self.frame, frame.astype(self.frame.dtypes)], ignore_index=True)
+        with warnings.catch_warnings(action="ignore"):
+            matrix = self.spec.get_model_matrix(joined, na_action="ignore").to_numpy(float)
+        if not np.isfinite(matrix).all():
+            raise InputError("The covariates' formula is not finite at one of the profiles.")
+        if np.array_equal(matrix[:count, 1:], self.x):
+            return matrix[count:, 1:]
+        # The new rows moved a summary. If that only shifts or rescales columns, the data's rows undo it.
+        restored = matrix @ np.linalg.lstsq(matrix[:count], self.x)[0]
+        if changed := np.flatnonzero(
+            abs(restored[:count] - self.x).max(axis=0) > 1e-7 * self.x.std(axis=0)
+        ).tolist():
+            raise InputError(
+                f"The term {self.names[changed[0]]} depends on the other rows, so it has no value at a "
+                "profile. Write its summary as a number, or use center() or scale()."
+            )
+        return restored[count:]
 
     def _checked(self, profile: Mapping[str, Any]) -> dict[str, Any]:
         row: dict[str, Any] = {}

@@ -32,7 +32,8 @@ _YES_NO = {"true": "1", "t": "1", "yes": "1", "y": "1", "false": "0", "f": "0", 
 _TWO_WAY_NAME = r"censor|cnsr|cens($|[^a-z])|(^|[^a-z])(alive|survived|living)($|[^a-z])"
 
 
-def _code(value: object) -> str:
+def code_of(value: object) -> str:
+    """A value without its case, stray spaces or a needless ".0"."""
     text = plain(value)
     return re.sub(r"[.,]0*$", "", text) if re.fullmatch(r"-?\d+[.,]0*", text) else text
 
@@ -54,12 +55,12 @@ def _meaning(column: str, codes: set[str]) -> tuple[set[str], str] | None:
 def read_events(column: str, values: pd.Series, event_value: Any) -> tuple[np.ndarray, str]:
     """1 for an event and 0 for censoring, and a sentence on the coding. `values` has no gaps."""
     places, written = pd.factorize(values)
-    codes = [_code(value) for value in written]
+    codes = [code_of(value) for value in written]
     shown = dict(sorted(zip(codes, written, strict=True)))
     if event_value is not None:
         stated = event_value.split(",") if isinstance(event_value, str) else event_value
         found = (
-            {_code(value) for value in (stated if isinstance(stated, Sequence) else [stated])},
+            {code_of(value) for value in (stated if isinstance(stated, Sequence) else [stated])},
             " (as stated)",
         )
         # A code that is absent is a slip, unless the column has one value, as in a trial with no events.

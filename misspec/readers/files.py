@@ -40,7 +40,12 @@ def _header_row(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tup
         merits.append((3 * known + 4 * fits, words * fits))
     best = max((merit[0] for merit in merits), default=0)
     candidates = [i for i, merit in enumerate(merits) if merit[0] == best]
-    top = max(candidates, key=lambda i: merits[i][1], default=0)
+
+    def is_remark(row: Sequence[str]) -> bool:
+        """A line that starts with # is the header only if no other line has the names too."""
+        return bool({plain(cell) for cell in row} & set(expected)) and row[0].lstrip().startswith("#")
+
+    top = max(candidates, key=lambda i: (not is_remark(rows[i]), merits[i][1]), default=0)
     return (merits[top] if merits else (0, 0)), top
 
 

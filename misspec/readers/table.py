@@ -1,6 +1,8 @@
 """A user's table, with its columns found by name and read as numbers or as labels."""
 
 import os
+import tempfile
+import zipfile
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -12,12 +14,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from misspec.errors import InputError, check_choice, check_kind, listing
+from misspec.errors import InputError, as_list, check_choice, check_kind, listing
 from misspec.readers.files import explain, plain, read_delimited, read_workbook
 
 type Source = str | os.PathLike[str] | pd.DataFrame
 
-MISSING = ("", "na", "n/a", "#na", "#n/a", "nan", "-nan", "null", ".", "-", "?", "<na>", "\\n")
+_MISSING_IN_TCGA = ("[not available]", "[not applicable]", "[not evaluated]", "[unknown]", "[discrepancy]")
+MISSING = (
+    *("", "na", "n/a", "#na", "#n/a", "nan", "-nan", "null", ".", "-", "?", "<na>", "\\n"),
+    *_MISSING_IN_TCGA,
+)
+_STATISTICAL = {".xpt": "read_xport", ".dta": "read_dta", ".sav": "read_sav", ".sas7bdat": "read_sas7bdat"}
+_MOST_UNZIPPED_BYTES = 2**33
 _MISSING_AS_WRITTEN = pa.array(["", "NA", "#NA", "."])
 _TOTALS = ("total", "totals", "grand total", "sum")
 _LAST_ROWS = 5
@@ -50,6 +58,7 @@ class UserTable:
     columns: Sequence[pa.ChunkedArray]
     separator: str = ""
     decimal: str | None = None
+    """The mark, or "fractions" for a table whose numbers never group their thousands."""
     notes: list[str] = field(default_factory=list)
     frame: pd.DataFrame | None = None
     """The DataFrame that it came from, if any."""
@@ -110,6 +119,8 @@ class UserTable:
         spaced = pc.match_substring_regex(text, rf"^[+-]?\d{{1,3}}({_SPACER}\d{{3}})+([.,]\d+)?$")
         text = pc.if_else(spaced, pc.replace_substring_regex(text, _SPACER, ""), text)
         decimal = self.decimal
+        if decimal == "fractions":
+            return pc.replace_substring(text, ",", ".")
         commas = count(r"\d,\d|^-?,\d")
         points = count(r"\.")
         if decimal is None and commas and points:
@@ -169,6 +180,17 @@ class UserTable:
             )
         return numbers
 
+    def blank_out(self, markers: Sequence[Any]) -> None:
+        """Empty the cells that hold one of these markers of a missing value."""
+        forms = [plain(marker) for marker in markers]
+        forms += [form + ending for form in forms if form.lstrip("-").isdigit() for ending in (".0", ",0")]
+
+        def blanked(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+            text = pc.utf8_lower(pc.utf8_trim_whitespace(cells.cast(pa.string())))
+            return pc.if_else(pc.is_in(text, pa.array(forms)), None, cells)
+
+        self.columns = list(map(blanked, self.columns))
+
     def rows(self, rows: np.ndarray) -> pd.DataFrame:
         """Some rows, exactly as they came."""
         if self.frame is not None:
@@ -197,6 +219,36 @@ def _from_frame(frame: pd.DataFrame) -> UserTable:
     )
 
 
+def _from_statistical(path: Path, encoding: str) -> UserTable:
+    """A file of SAS, Stata or SPSS. Labelled codes come as their labels."""
+    import pyreadstat
+
+    options: dict[str, Any] = {} if encoding == "utf-8" else {"encoding": encoding}
+    if path.suffix.lower() in (".dta", ".sav"):
+        options |= {"apply_value_formats": True, "formats_as_category": False}
+    return _from_frame(getattr(pyreadstat, _STATISTICAL[path.suffix.lower()])(path, **options)[0])
+
+
+def _from_zip(path: Path, expected: Collection[str], encoding: str, sheet: str | None) -> UserTable:
+    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
+        members = [
+            own for own in archive.infolist() if not (own.is_dir() or Path(own.filename).name[0] == ".")
+        ]
+        if len(members) != 1 or members[0].filename.lower().endswith(".zip"):
+            names = listing(own.filename for own in members)
+            raise InputError(
+                f"{path} must hold one table, and it holds {names}. Unzip the one that you want."
+            )
+        if members[0].file_size > _MOST_UNZIPPED_BYTES:
+            raise InputError(
+                f"{path} holds over {_MOST_UNZIPPED_BYTES // 2**30} GB, which is the limit. Unzip it."
+            )
+        try:
+            return _from_path(Path(archive.extract(members[0], folder)), expected, encoding, sheet)
+        except InputError as error:
+            raise InputError(str(error).replace(folder, str(path))) from None
+
+
 def _from_path(path: Path, expected: Collection[str], encoding: str, sheet: str | None) -> UserTable:
     kind = path.suffix.lower()
     if kind in (".xlsx", ".xlsm"):
@@ -208,10 +260,10 @@ def _from_path(path: Path, expected: Collection[str], encoding: str, sheet: str 
 
         table = pq.read_table(path)
         return UserTable(table.column_names, table.columns)
-    if kind == ".xpt":
-        frame = pd.read_sas(path, format="xport", encoding=encoding)
-        # pandas decodes the format's zero as the smallest number that it can hold, 5.4e-79.
-        return _from_frame(frame.replace(16.0**-65, 0.0))
+    if kind in _STATISTICAL:
+        return _from_statistical(path, encoding)
+    if kind == ".zip":
+        return _from_zip(path, expected, encoding, sheet)
     header, columns, separator, notes = read_delimited(path, expected, encoding)
     return UserTable(header, columns, separator, notes=notes)
 
@@ -222,8 +274,13 @@ def read_table(
     encoding: str = "utf-8",
     sheet: str | None = None,
     decimal: str | None = None,
+    missing: Any = None,
+    are_fractions: bool = False,
 ) -> UserTable:
-    """Read a DataFrame or a file. `expected` are names that mark the header row."""
+    """Read a DataFrame or a file. `expected` are names that mark the header row.
+
+    `missing` are further markers of a missing value. If the numbers `are_fractions`, 1,234 has one reading.
+    """
     check_choice("decimal mark", decimal or ".", ".,")
     check_kind("The encoding", encoding, str, "a name, such as 'latin-1'")
     check_kind("The sheet", sheet, str | None, "its name")
@@ -246,7 +303,9 @@ def read_table(
             raise explain(Path(source), error, encoding) from None
     if not len(table):
         raise InputError("The table has a header and no rows.")
-    table.decimal = decimal
+    table.decimal = decimal or ("fractions" if are_fractions else None)
+    if missing is not None:
+        table.blank_out(missing.split(",") if isinstance(missing, str) else as_list(missing))
     return table
 
 

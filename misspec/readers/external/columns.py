@@ -1,0 +1,51 @@
+"""Small tables whose columns have fixed names."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from misspec.errors import InputError, listing
+from misspec.readers.table import Tally, UserTable
+
+MOST_ROWS = 100_000
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """A command may read several tables, so an error says which."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {what}: {error}") from None
+
+
+def column(table: UserTable, names: Sequence[str]) -> str:
+    """The column that goes by one of some names, with any separators and any unit in brackets."""
+
+    def essence(name: str) -> str:
+        return "".join(filter(str.isalnum, name.casefold().partition(" (")[0]))
+
+    if len(table) > MOST_ROWS:
+        raise InputError(f"There are {len(table):,} rows, and the limit is {MOST_ROWS:,}.")
+    for name in names:
+        if found := table.find([name, *(own for own in table.names if essence(own) == essence(name))]):
+            return found
+    raise InputError(
+        f"There is no column {names[0]!r}. The columns are: {listing(filter(None, table.names), 40)}."
+    )
+
+
+def whole_rows(table: UserTable, names: Sequence[str], tally: Tally) -> list[np.ndarray]:
+    """Columns of numbers. Rows with none of them are left out, and rows with only some are refused."""
+    columns = [table.numbers(name) for name in names]
+    tally.leave_out(np.isnan(columns).all(axis=0), "with no numbers")
+    for name, values in zip(names, columns, strict=True):
+        tally.refuse(~np.isfinite(values), f"Column {name!r} has no number", "Fill it in, or remove the row.")
+    return columns
+
+
+def check_counts(name: str, values: np.ndarray, tally: Tally) -> None:
+    tally.refuse(
+        (values < 0) | (values % 1 != 0), f"Column {name!r} is not a count", "Give a whole number of people."
+    )
