@@ -14,6 +14,7 @@ from .inference.posterior.outcomes import Fits as Fits
 from .models.survival.families import Family as Family
 from .models.survival.model import SurvivalModel as SurvivalModel
 from .readers.examples import example as example
+from .readers.external.life_table import life_table as life_table
 from .studies.builtin.survival import survival_study as survival_study
 from .studies.builtin.winners_curse import winners_curse_study as winners_curse_study
 from .studies.diagnostics.calibration import calibrate as calibrate
@@ -33,7 +34,8 @@ from .studies.study import Study as Study
 from .workflows.check import check as check
 from .workflows.correct.correct import correct as correct
 from .workflows.posterior import posterior as posterior
+from .workflows.reconstruct import reconstruct as reconstruct
 from .workflows.survival.fit import fit as fit
-from .workflows.survival.stress import stress as stress
+from .workflows.survival.stress.stress import stress as stress
 
 __version__: str

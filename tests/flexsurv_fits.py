@@ -40,7 +40,9 @@ def their_fits(read, dataset, covariates):
 
 
 def gaps(read, dataset, covariates):
-    fit = misspec.fit(read(f"survival/{dataset}.csv"), progress=False, **options(dataset, covariates))
+    fit = misspec.fit(
+        read(f"survival/{dataset}.csv"), by=False, progress=False, **options(dataset, covariates)
+    )
     coefficients, found = (
         [their_name(name) for name in (fit.data.covariates.names if fit.data.covariates else ())],
         [],
@@ -48,7 +50,7 @@ def gaps(read, dataset, covariates):
     for family, rows in their_fits(read, dataset, covariates).items():
         for row in rows.itertuples():
             if row.quantity == "mle" and row.at in coefficients:
-                draws = fit.families[family].draws["beta"][:, coefficients.index(row.at)]
+                draws = fit.families[family].parts[""].draws["beta"][:, coefficients.index(row.at)]
             elif row.quantity in ("survival", "rmst", "median", "survival_given_816"):
                 draws = fit.quantity(
                     family,

@@ -22,7 +22,16 @@ def result():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"weights": "wt.loss"}, "Unknown option 'weights'. Choose from: data, time"),
+        ({"weight": "wt.loss"}, "Unknown option 'weight'. Choose from: data, time"),
+        ({"weights": "wt.loss"}, "negative or infinite"),
+        ({"unit": "day"}, "Unknown unit 'day'"),
+        ({"by": "age"}, "at most 12 arms"),
+        ({"wane": (5, 6)}, "Waning needs arms"),
+        ({"covariates": "sex", "wane": (6, 5)}, "Waning takes two times"),
+        ({"covariates": "sex", "ancillary": "shap"}, "Unknown ancillary parameter 'shap'"),
+        ({"covariates": "sex", "ancillary": {"shape": "age"}}, "Unknown covariate 'age'"),
+        ({"age": 60}, "serve only a life table"),
+        ({"where": {"sex": 3}}, "has no value 3"),
         ({"seed": RNG}, "The seed must be a whole number"),
         ({"seed": 1.5}, "The seed must be a whole number"),
         ({"level": "95%"}, "The level must be a number"),

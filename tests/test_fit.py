@@ -10,7 +10,7 @@ from misspec import InputError, Truth
 from misspec.analysis.kaplan_meier import turnbull
 from misspec.models import FAMILIES, Curves
 from misspec.models.math.numeric import evaluate
-from misspec.models.survival.model import log_likelihood
+from misspec.models.survival.likelihood import log_likelihood
 from misspec.readers.survival import read_survival
 from misspec.workflows.survival.censoring import Observation
 
@@ -176,7 +176,7 @@ def test_a_fit_is_an_arviz_object_whose_comparison_agrees_with_ours(lung):
 
 
 def test_curve_draws_are_ready_for_a_cost_effectiveness_model(lung):
-    draws = lung.curve_draws([0, 365], draws=500)
+    draws = lung.curve_draws([0, 365], "stacked", draws=500)
     assert len(draws) == 2 * 2 * 500
     stacked = lung.summary.query("family == 'stacked' and quantity == 'survival'")["mean"].to_numpy()
     np.testing.assert_allclose(
@@ -196,9 +196,10 @@ def test_the_output_says_what_was_understood_and_checked(lung):
         "2 is the event and 1 is censored",
         "Priors for weibull: shape ~ LogNormal(",
         "information matrix",
-        "weibull fits best",
+        f"{lung.comparison['family'][0]} fits best",
     ):
         assert phrase in text
+    assert lung.comparison["family"][0].startswith("weibull")
 
 
 def test_the_unit_of_time_does_not_matter():
@@ -249,7 +250,7 @@ def test_a_family_that_cannot_be_fitted_is_labelled_and_does_not_stop_the_rest()
 
 
 def test_discounting_days_as_years_is_refused():
-    with pytest.raises(InputError, match=r"--year 365.25"):
+    with pytest.raises(InputError, match="Give --unit days"):
         misspec.fit(misspec.example(), "time", "status", discount=0.035)
 
 
@@ -266,8 +267,8 @@ def test_a_stress_test_finds_that_the_exponential_fails_beyond_follow_up():
         workers=1,
         progress=False,
     )
-    assert result.methods == ["exponential", "weibull", "best by LOO", "stacked"]
-    assert len(result.scenarios) == 8
+    assert result.methods == ["exponential", "weibull", "best by LOO", "stacked", "overall"]
+    assert len(result.scenarios) == 10
     coverage = (
         result.performance("coverage").query("estimand == 'rmst[4]'").set_index(["rival", "method"])["value"]
     )
@@ -298,6 +299,7 @@ def test_a_stress_test_with_covariates_scores_each_arm_and_their_difference():
     rates = (totals["event"] / totals["time"]).to_numpy()
     areas = -np.expm1(-4 * rates) / rates
     rows = result.select(result.estimates, rival="exponential")
+    rows = rows[rows["method"] == "exponential"]
     at_four = rows[rows["estimand"].map(lambda text: result.elements[text].at == 4)]
     truths = at_four.groupby("estimand", sort=False)["truth"].first()
     assert truths.tolist() == pytest.approx([*areas, areas[1] - areas[0]], rel=0.02)

@@ -11,7 +11,7 @@ from misspec import InputError, Truth, performance, plots
 from misspec.analysis.performance.estimand import Estimand
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.report.study import study_report
-from misspec.workflows.survival import stress_report
+from misspec.workflows.survival.stress import report as stress_report
 
 NOISE = stats.norm.ppf((np.arange(100) + 0.5) / 100)
 RECORD = {

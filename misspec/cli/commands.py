@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import misspec
-from misspec.errors import InputError, MisspecError, check_choice, describe
+from misspec.errors import InputError, MisspecError, check_choice, check_positive, describe
 
 if TYPE_CHECKING:
     from misspec.studies.study import Study
@@ -19,9 +19,12 @@ _BUILT_IN = {"survival": "survival_study", "winners-curse": "winners_curse_study
 _TABLES = {
     "run": ["estimates.parquet", "performance.csv"],
     "stress": ["estimates.parquet", "performance.csv"],
-    "fit": ["summary.csv", "comparison.csv"],
+    "fit": ["summary.csv", "comparison.csv", "headline.csv"],
+    "reconstruct": ["patients.csv"],
     "correct": ["corrected.csv"],
 }
+_INPUTS = ("data", "curve", "at_risk", "life_table", "external")
+_EXPORTS = {"draws": "curve_draws.csv", "workbook": "workbook.xlsx", "cycle": "workbook.xlsx"}
 INTERRUPTED = 130
 
 
@@ -86,16 +89,18 @@ def _check_out(out: Path, command: str, options: dict[str, Any]) -> None:
     from misspec.analysis.report.folder import ResultFolder  # it brings pandas, which --help can do without
 
     folder = ResultFolder(out)
-    if "data" in options and folder.would_remove(Path(options["data"])):
-        raise InputError(f"Writing to {out} would replace {options['data']}. Choose another --out.")
-    draws = ["curve_draws.csv"] if "draws" in options else []
-    folder.check_free([*_TABLES[command], *draws])
+    for path in (options[name] for name in _INPUTS if name in options):
+        if folder.would_remove(Path(path)):
+            raise InputError(f"Writing to {out} would replace {path}. Choose another --out.")
+    folder.check_free([*_TABLES[command], *(file for name, file in _EXPORTS.items() if name in options)])
 
 
 def _as_arguments(options: dict[str, Any], stack: ExitStack) -> dict[str, Any]:
     """The options as the Python functions take them."""
     options = options | {
-        name: dict(options[name]) for name in ("reference", "priors", "set") if name in options
+        name: dict(options[name])
+        for name in ("reference", "priors", "set", "where", "ancillary")
+        if name in options
     }
     if "mcse" in options:
         options["mcse"] = {measure: _literal(value) for measure, value in options["mcse"]}
@@ -123,7 +128,9 @@ def execute(command: str, options: dict[str, Any]) -> int:
     """Run a command, and give its exit status."""
     out = options.pop("out", Path("results") / Path(options.get("study", command)).stem)
     _check_out(out, command, options)
-    saving = {"draws": options.pop("draws")} if "draws" in options else {}
+    saving = {name: options.pop(name) for name in (*_EXPORTS, "figures") if name in options}
+    if "cycle" in saving:
+        check_positive("The cycle", saving["cycle"])
     with ExitStack() as stack:
         result = _compute(command, _as_arguments(options, stack), out)
     if not getattr(result, "complete", True):

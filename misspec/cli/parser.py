@@ -6,6 +6,7 @@ from pathlib import Path
 
 import misspec
 from misspec.definitions.family_names import CURE_SUFFIX, FLEXIBLE_FAMILIES, STANDARD_FAMILIES
+from misspec.definitions.units import IN_A_YEAR
 
 
 def _numbers(text: str) -> list[float]:
@@ -23,6 +24,10 @@ def _profile(text: str) -> dict[str, str]:
     return dict(map(_pair, text.split(",")))
 
 
+def _ancillary(text: str) -> tuple[str, str | None]:
+    return _pair(text) if "=" in text else (text, None)
+
+
 def _at_least(least: int) -> Callable[[str], int]:
     def whole_number(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
@@ -32,16 +37,42 @@ def _at_least(least: int) -> Callable[[str], int]:
     return whole_number
 
 
-def _add_file_options(parser: argparse.ArgumentParser) -> None:
+def _add_file_options(parser: argparse.ArgumentParser, *others: str) -> None:
     add = parser.add_argument_group("the file").add_argument
     add("--encoding", help="if it is not UTF-8")
-    add("--sheet", help="of an Excel workbook")
     add("--decimal", choices=".,", metavar="MARK", help="'.' or ',', if 1,234 could mean either")
+    if "sheet" in others:
+        add("--sheet", help="of an Excel workbook")
+    if "missing" in others:
+        add("--missing", metavar="M[,M]", help="further markers of a missing value, such as 999")
+
+
+def _add_extrapolation_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("beyond the trial").add_argument
+    add("--discount", type=float, metavar="RATE", help="a yearly rate, such as 0.035")
+    add(
+        "--life-table",
+        metavar="FILE",
+        help="age, qx or mx, and perhaps sex: the families become excess hazards",
+    )
+    add("--age", metavar="A", help="in years at time 0, for the life table: a number or a column")
+    add("--male", metavar="M", help="the share of men, or COL=VALUE (default: the column sex, or else half)")
+    add(
+        "--wane",
+        type=_numbers,
+        metavar="FROM,TO",
+        help="the times between which the treatment's effect fades",
+    )
+    add(
+        "--external",
+        metavar="FILE",
+        help="start, stop, at_risk, survivors: a registry of people like the controls",
+    )
 
 
 def _add_survival_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "data", metavar="FILE", help="CSV, TSV, Excel, Parquet or SAS transport; 'lung' is an example"
+        "data", metavar="FILE", help="CSV, TSV, Excel, Parquet, SAS, Stata or SPSS; 'lung' is an example"
     )
     add = parser.add_argument_group("the data").add_argument
     add(
@@ -56,16 +87,32 @@ def _add_survival_options(parser: argparse.ArgumentParser) -> None:
         "--upper", metavar="COL", help="in place of --event: an interval's upper end, empty if right censored"
     )
     add("--entry", metavar="COL", help="time of delayed entry")
+    add("--start", metavar="COL", help="the date on which follow-up began, if the times are dates")
+    add("--unit", choices=IN_A_YEAR, help="of the times, if their column's name does not say")
+    add("--year", type=float, metavar="LENGTH", help="a year in the times' unit, if it is none of those")
+    add("--weights", metavar="COL", help="case weights, or counts of subjects")
     add("--covariates", metavar="A,B", help="columns, or a formula such as 'age + C(stage)'")
     add("--reference", type=_pair, action="append", metavar="COL=LEVEL", help="a reference level")
     add("--endpoint", metavar="CODE", help="the PARAMCD to use in an ADaM table")
-    add = parser.add_argument_group("the models").add_argument
+    add("--where", type=_pair, action="append", metavar="COL=VALUE", help="use only the rows with this value")
+    models = parser.add_argument_group("the models")
+    arms = models.add_mutually_exclusive_group().add_argument
+    arms("--by", metavar="COL", help="fit these arms only apart (default: arms are fitted both ways)")
+    arms("--joint", dest="by", action="store_false", help="fit the arms only jointly")
+    add = models.add_argument
+    add(
+        "--ancillary",
+        type=_ancillary,
+        action="append",
+        metavar="PARAMETER[=A,B]",
+        help="a further parameter that the covariates reach, such as shape",
+    )
     add(
         "--family",
         metavar="F,G",
         help=(
             f"{', '.join(STANDARD_FAMILIES)} (default: all those), "
-            f"{', '.join(FLEXIBLE_FAMILIES)}, or any with {CURE_SUFFIX}"
+            f"{', '.join(FLEXIBLE_FAMILIES)}, spline-hazard-K, spline-odds-K, or any with {CURE_SUFFIX}"
         ),
     )
     add(
@@ -86,8 +133,10 @@ def _add_survival_options(parser: argparse.ArgumentParser) -> None:
         metavar="A=1,B=x",
         help="covariate values to report (default: each arm)",
     )
+    add("--average", action="store_true", help="average the curves over the trial's subjects")
     add("--level", type=float, help="of the intervals (default: 0.95)")
-    _add_file_options(parser)
+    _add_extrapolation_options(parser)
+    _add_file_options(parser, "sheet", "missing")
 
 
 def _add_run_options(parser: argparse.ArgumentParser, replicates: int) -> None:
@@ -143,6 +192,20 @@ def _add_correct_options(parser: argparse.ArgumentParser) -> None:
         choices=("redraw-both", "redraw-data"),
         help="how the results were selected (default: redraw-both)",
     )
+    _add_file_options(parser, "sheet")
+
+
+def _add_export_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("exports").add_argument
+    add("--draws", type=_at_least(1), metavar="N", help="also write this many curves to curve_draws.csv")
+    add("--workbook", action="store_true", help="also write workbook.xlsx, for a cost-effectiveness model")
+    add("--cycle", type=float, metavar="LENGTH", help="of the workbook's cycles (default: a month)")
+
+
+def _add_reconstruct_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("curve", metavar="CURVE", help="a table of time and survival, and perhaps arm")
+    parser.add_argument("--at-risk", required=True, metavar="FILE", help="a table of time and at_risk")
+    parser.add_argument("--events", type=_at_least(0), metavar="N", help="their total, if it was published")
     _add_file_options(parser)
 
 
@@ -160,7 +223,8 @@ def parser() -> argparse.ArgumentParser:
             metavar="DIR",
             help=f"for the tables and report.html (default: results/{'NAME' if name == 'run' else name})",
         )
-        if name != "correct":
+        own.add_argument("--figures", choices=("png", "pdf", "svg"), help="save the figures in this form too")
+        if name not in ("correct", "reconstruct"):
             own.add_argument("--seed", type=_at_least(0), metavar="S", help="(default: 0)")
         return own
 
@@ -178,15 +242,10 @@ def parser() -> argparse.ArgumentParser:
     _add_run_options(run, 1000)
     fit = command("fit", "Fit parametric survival models to real data.")
     _add_survival_options(fit)
-    fit.add_argument("--discount", type=float, metavar="RATE", help="a yearly rate, such as 0.035")
-    fit.add_argument(
-        "--year", type=float, metavar="LENGTH", help="a year in the data's unit, such as 365.25 (default: 1)"
-    )
-    fit.add_argument(
-        "--draws", type=_at_least(1), metavar="N", help="also write this many curves to curve_draws.csv"
-    )
+    _add_export_options(fit)
     _add_correct_options(command("correct", "Correct significant results for the winner's curse."))
     stress = command("stress", "Test a survival analysis against rival truths.")
     _add_survival_options(stress)
     _add_run_options(stress, 200)
+    _add_reconstruct_options(command("reconstruct", "Rebuild patients from a published survival curve."))
     return main

@@ -40,12 +40,16 @@ class Predictive:
     replicated: np.ndarray
 
     @property
-    def p_value(self) -> float:
-        """How often a replicated curve strays as far from the typical one as the observed curve does."""
+    def strays(self) -> np.ndarray:
+        """How far the observed curve, and then each replicated one, strays from the typical one."""
         centre, spread = self.replicated.mean(axis=0), self.replicated.std(axis=0)
         spread = np.maximum(spread, spread.max() / 3 + 1e-300)
-        strays = np.abs((np.vstack([self.observed, self.replicated]) - centre) / spread).max(axis=1)
-        return float((strays >= strays[0]).mean())
+        return np.abs((np.vstack([self.observed, self.replicated]) - centre) / spread).max(axis=1)
+
+    @property
+    def p_value(self) -> float:
+        """How often a replicated curve strays as far as the observed curve does."""
+        return float((self.strays >= self.strays[0]).mean())
 
     def reading(self) -> Reading:
         verdict = (

@@ -8,17 +8,21 @@ from misspec.analysis.plots.effects import (
     interval_lengths,
     spike_slab,
 )
+from misspec.analysis.plots.headline import extrapolation, forest
 from misspec.analysis.plots.measures import against, heat_map, lollipop, zip_plot
 from misspec.analysis.plots.posteriors import curves, posteriors
-from misspec.analysis.plots.survival import hazards, predictive, survival
+from misspec.analysis.plots.survival import cumulative_hazards, hazards, predictive, reconstruction, survival
 
 __all__ = [
     "absolute_errors",
     "against",
     "calibration",
     "corrected",
+    "cumulative_hazards",
     "curves",
     "diagnostics",
+    "extrapolation",
+    "forest",
     "hazards",
     "heat_map",
     "interval_lengths",
@@ -28,6 +32,7 @@ __all__ = [
     "predictive",
     "rank",
     "rank_ecdf",
+    "reconstruction",
     "spike_slab",
     "survival",
     "trace",

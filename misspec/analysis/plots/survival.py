@@ -1,131 +1,148 @@
-"""Figures of survival models fitted to real data."""
+"""Figures that set each survival model against what was observed."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
+from misspec.analysis.plots.fitted import (
+    FOLLOW_UP,
+    OBSERVED,
+    FittedFamilies,
+    Look,
+    check_fit,
+    colours_of,
+    draw_steps,
+    model_looks,
+    spans_of,
+    survival_label,
+    time_axis,
+    times_of,
+)
 from misspec.analysis.plots.posteriors import MOST_PANELS
-from misspec.analysis.plots.style import GREY, INK, Figure, legend, log_axis, looks, panels, styled
-from misspec.errors import check_kind
+from misspec.analysis.plots.style import GREY, INK, Figure, legend, log_axis, panels, styled
+from misspec.errors import InputError
 
-_FOLLOW_UP: dict[str, Any] = {"color": GREY, "linestyle": ":"}
-_OBSERVED: dict[str, Any] = {"color": INK, "linewidth": 1.2}
-
-
-@runtime_checkable
-class FittedFamilies(Protocol):
-    """What these figures read of the result of `misspec.fit`."""
-
-    time_name: str
-    horizon: float
-    families: Mapping[str, Any]
-
-    @property
-    def methods(self) -> list[str]: ...
-    @property
-    def profiles(self) -> list[str]: ...
-    @property
-    def preferred(self) -> str: ...
-    @property
-    def origin(self) -> float: ...
-    @property
-    def follow_up(self) -> float: ...
-    @property
-    def nonparametric_name(self) -> str: ...
-    def nonparametric(self) -> dict[str, pd.DataFrame]: ...
-    def band(self, family: str, quantity: str, times: np.ndarray) -> np.ndarray: ...
+_BAND: Look = {"color": GREY, "alpha": 0.22}
 
 
-def _check(fit: object) -> None:
-    check_kind("The fit", fit, FittedFamilies, "the result of `misspec.fit`")
-
-
-def _families(
+def _models(
     fit: FittedFamilies, quantity: str, y_label: str
-) -> tuple[Figure, list[Axes], list[tuple[str, dict[str, Any]]]]:
-    style = looks(fit.methods)
-    profiles = fit.profiles[:MOST_PANELS]
-    figure, axes = panels(
-        profiles, fit.time_name, y_label, 2 if len(profiles) == 4 else 3, 2.9, sharex=True, sharey=True
-    )
-    times = np.linspace(fit.origin, max(fit.horizon, fit.follow_up), 81)
-    if quantity == "hazard":
-        times = times[1:]  # it may be infinite at the origin
-    for family in fit.methods:
-        middle, lower, upper = fit.band(family, quantity, times)
-        for place, axis in enumerate(axes):
-            axis.plot(times, middle[place], color=style[family]["color"], linewidth=1.3)
-            if family == fit.preferred:
-                axis.fill_between(
-                    times, lower[place], upper[place], color=style[family]["color"], alpha=0.22, linewidth=0
-                )
-    for axis in axes:
-        axis.axvline(fit.follow_up, **_FOLLOW_UP)
-    entries = [
-        (f"{name} (with band)" if name == fit.preferred else name, {"color": style[name]["color"]})
-        for name in fit.methods
+) -> tuple[Figure, list[tuple[str, Axes]], list[tuple[str, Look]]]:
+    """Every model's curve, with a row for each profile: the figure, its panels by profile, and its key."""
+    profiles, spans, style = fit.profiles[:MOST_PANELS], spans_of(fit), model_looks(fit)
+    places = [(place, profile, span) for place, profile in enumerate(profiles) for span in spans]
+    titles = [
+        ", ".join(filter(None, [profile, span if len(spans) > 1 else ""])) for _, profile, span in places
     ]
-    return figure, axes, [*entries, ("end of follow-up", _FOLLOW_UP)]
+    columns = 2 if len(spans) > 1 or len(profiles) == 4 else 3
+    figure, axes = panels(titles, fit.time_label, y_label, columns, 2.5, sharey=True)
+    times = times_of(fit)[1 if quantity == "hazard" else 0 :]  # a hazard may be infinite at the origin
+    bands = {name: fit.band(name, quantity, times) for name in [*style, fit.preferred]}
+    for axis, (place, _, span) in zip(axes, places, strict=True):
+        axis.fill_between(times, *bands[fit.preferred][1:, place], linewidth=0, **_BAND)
+        for name, look in style.items():
+            axis.plot(times, bands[name][0, place], **look)
+        time_axis(axis, fit, spans[span])
+    entries = [(name, look) for name, look in style.items() if look["linestyle"] == "-"]
+    entries += [("the same by arm", {"color": GREY, "linestyle": "--"})] * (len(entries) < len(style))
+    entries.append((f"{fit.preferred} interval", _BAND | {"linewidth": 7}))
+    entries += [("end of follow-up", FOLLOW_UP)] * (len(spans) > 1)
+    return figure, [(profile, axis) for (_, profile, _), axis in zip(places, axes, strict=True)], entries
 
 
 @styled
 def survival(fit: FittedFamilies) -> Figure:
-    """Every family against Kaplan-Meier, out to the horizon, with the end of follow-up marked."""
-    _check(fit)
-    figure, axes, entries = _families(
-        fit, "survival", f"survival, given alive at {fit.origin:g}" if fit.origin else "survival"
-    )
-    observed = fit.nonparametric()
-    for axis, profile in zip(axes, fit.profiles, strict=False):
-        if profile in observed:
-            axis.step(
-                [fit.origin, *observed[profile]["time"]],
-                [1, *observed[profile]["survival"]],
-                where="post",
-                **_OBSERVED,
-            )
+    """Every model against Kaplan-Meier, in the trial and out to the horizon."""
+    check_fit(fit)
+    figure, axes, entries = _models(fit, "survival", survival_label(fit))
+    curves = fit.observed.curves
+    for profile, axis in axes:
+        if profile in curves:
+            draw_steps(axis, curves[profile], fit.origin, **OBSERVED)
         axis.set_ylim(0, 1.02)
-    if observed:
-        entries.append((fit.nonparametric_name, _OBSERVED))
-    legend(figure, entries)
+    legend(figure, entries + [(fit.observed.name, OBSERVED)] * bool(curves))
     return figure
 
 
 @styled
 def hazards(fit: FittedFamilies) -> Figure:
-    """Every family's hazard. Their differences beyond follow-up are assumptions, not findings."""
-    _check(fit)
-    figure, axes, entries = _families(fit, "hazard", "hazard")
-    heights = np.concatenate([np.ravel(line.get_ydata()) for axis in axes for line in axis.lines[:-1]])
-    low, high = np.quantile(heights[np.isfinite(heights) & (heights > 0)], [0.02, 0.99])
-    axes[0].set(yscale="log", ylim=(max(low, high / 1e4) / 2, high * 2))
-    log_axis(axes[0].yaxis)
-    legend(figure, entries)
+    """Every model's hazard against the smoothed observed one. Beyond follow-up they are assumptions."""
+    check_fit(fit)
+    figure, axes, entries = _models(fit, "hazard", f"hazard (per {fit.unit[:-1]})" if fit.unit else "hazard")
+    smoothed = {profile: own for profile, own in fit.observed.hazards().items() if len(own)}
+    heights = np.concatenate(
+        [line.get_ydata() for _, axis in axes for line in axis.lines[: len(model_looks(fit))]]
+    )
+    low, high = np.quantile(heights[np.isfinite(heights) & (heights > 0)], [0.02, 0.98])
+    limits: Look = {"color": INK, "linewidth": 0.7, "linestyle": (0, (1, 1.5))}
+    for profile, axis in axes:
+        if (own := smoothed.get(profile)) is not None:
+            axis.plot(own["time"], own["hazard"], color=INK, linewidth=1.8)
+            axis.plot(own["time"], own[["lower", "upper"]], **limits)
+        axis.set(yscale="log", ylim=(max(low, high / 1e3) / 2, high * 2))
+        log_axis(axis.yaxis)
+    observed = [("smoothed observed", {"color": INK, "linewidth": 1.8}), ("its 95% limits", limits)]
+    legend(figure, entries + observed * bool(smoothed))
+    return figure
+
+
+@styled
+def cumulative_hazards(fit: FittedFamilies) -> Figure:
+    """Each arm's observed cumulative hazard against time, both on log scales."""
+    check_fit(fit)
+    curves = fit.observed.curves
+    if not curves:
+        raise InputError("This figure needs profiles that are arms of the trial.")
+    figure, (axis,) = panels([""], f"{fit.time_label}, log scale", "cumulative hazard, log scale", height=2.6)
+    colours = colours_of(fit.profiles[:MOST_PANELS])
+    for profile, curve in curves.items():
+        shown = curve[curve["survival"].between(1e-9, 1 - 1e-9)]
+        axis.step(
+            shown["time"], -np.log(shown["survival"]), where="post", color=colours[profile], linewidth=1.3
+        )
+    if any(np.size(line.get_xydata()) for line in axis.lines):
+        axis.set(xscale="log", yscale="log")
+        log_axis(axis.xaxis)
+        log_axis(axis.yaxis)
+    legend(figure, [(profile or fit.observed.name, {"color": colours[profile]}) for profile in curves])
     return figure
 
 
 @styled
 def predictive(fit: FittedFamilies) -> Figure:
-    """The data's Kaplan-Meier curve among those of trials simulated from each family, censored alike."""
-    _check(fit)
-    checks = {family: own.predictive for family, own in fit.families.items() if own.sample}
-    style = looks(fit.methods)
-    titles = [f"{family}: p = {check.p_value:.3f}" for family, check in checks.items()]
-    figure, axes = panels(titles, fit.time_name, "Kaplan-Meier", 4, 2.0, sharex=True, sharey=True)
-    for axis, (family, check) in zip(axes, checks.items(), strict=True):
-        axis.fill_between(
-            check.grid,
-            *np.quantile(check.replicated, [0.025, 0.975], axis=0),
-            color=style[family]["color"],
-            alpha=0.45,
-            linewidth=0,
-        )
-        axis.plot(check.grid, check.observed, **_OBSERVED)
-    legend(
-        figure,
-        [("observed", _OBSERVED), ("95% of simulated trials", {"color": GREY, "alpha": 0.5, "linewidth": 7})],
-    )
+    """Each arm's Kaplan-Meier curve among those of trials simulated from each model, censored alike."""
+    check_fit(fit)
+    titles = [f"{family}: p = {check.p_value:.3f}" for family, check in fit.predictive.items()]
+    figure, axes = panels(titles, fit.time_label, "Kaplan-Meier", 4, 1.7, sharex=True, sharey=True)
+    colours = colours_of(list(next(iter(fit.predictive.values())).arms))
+    for axis, check in zip(axes, fit.predictive.values(), strict=True):
+        for arm, own in check.arms.items():
+            limits = np.quantile(own.replicated, [0.025, 0.975], axis=0)
+            axis.fill_between(own.grid, *limits, color=colours[arm], alpha=0.4, linewidth=0)
+            axis.plot(own.grid, own.observed, color=INK, linewidth=0.9)
+    simulated = [
+        (f"95% of simulated trials{arm and ', '}{arm}", {"color": colour, "alpha": 0.4, "linewidth": 7})
+        for arm, colour in colours.items()
+    ]
+    legend(figure, [("observed", OBSERVED), *simulated])
+    return figure
+
+
+@styled
+def reconstruction(rebuilt: Any) -> Figure:
+    """A digitised curve's points, and the Kaplan-Meier curve of the patients rebuilt from them."""
+    if not hasattr(rebuilt, "patients"):
+        raise InputError("This figure needs the result of `misspec.reconstruct`.")
+    figure, (axis,) = panels([""], "time", "survival", height=2.8)
+    colours = colours_of(list(rebuilt.arms))
+    for arm, own in rebuilt.arms.items():
+        axis.plot(own.curve["time"], own.curve["survival"], ".", color=colours[arm], alpha=0.6)
+        times = np.array([0, *own.rebuilt.times, own.patients["time"].max()])
+        axis.step(times, own.rebuilt.survival_at(times), where="post", color=INK, linewidth=0.8)
+    axis.set_ylim(0, 1.02)
+    given = [
+        (arm or "given", {"color": colour, "marker": ".", "linestyle": ""}) for arm, colour in colours.items()
+    ]
+    legend(figure, [*given, ("rebuilt", OBSERVED)])
     return figure

@@ -16,11 +16,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from misspec.analysis.report.folder import FIGURES, REPORT, ResultFolder
-from misspec.analysis.tables import Table, write_csv
-from misspec.errors import InputError, check_kind
+from misspec.analysis.report.folder import FIGURE_KINDS, FIGURES, REPORT, ResultFolder
+from misspec.analysis.tables import Table
+from misspec.errors import InputError, check_choice, check_kind
 
 _DPI = 150
 MOST_ROWS = 1500
@@ -71,16 +69,18 @@ class Section:
         )
 
 
-def _png(picture: Picture, folder: Path | None) -> dict[str, Any]:
+def _png(picture: Picture, folder: Path | None, kind: str) -> dict[str, Any]:
     figure = picture.draw()
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(buffer, format="png", dpi=_DPI, metadata={"Software": None})
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
-        stem = re.sub(r"[^\w-]+", "-", picture.name)[:80].strip("-")
-        (folder / f"{stem}.png").write_bytes(buffer.getvalue())
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            stem = re.sub(r"[^\w-]+", "-", picture.name)[:80].strip("-")
+            (folder / f"{stem}.png").write_bytes(buffer.getvalue())
+            if kind != "png":
+                figure.savefig(folder / f"{stem}.{kind}")
     return {"data": base64.b64encode(buffer.getvalue()).decode(), "width": round(figure.get_figwidth() * 100)}
 
 
@@ -91,8 +91,8 @@ class Report:
     provenance: Mapping[str, str]
     findings: Sequence[str] = ()
 
-    def write(self, path: str | os.PathLike[str], figures: Path | None = None) -> Path:
-        """Write the page, and each figure into the folder `figures` as well, if one is given."""
+    def write(self, path: str | os.PathLike[str], figures: Path | None = None, kind: str = "png") -> Path:
+        """Write the page, and each figure into any folder `figures`, as a PNG and as this `kind`."""
         import jinja2
 
         pages = jinja2.Environment(
@@ -101,7 +101,7 @@ class Report:
         page = pages.get_template("report.html.jinja").render(
             report=self,
             findings=[*self.findings, *(line for section in self.sections for line in section.findings)],
-            png=lambda picture: _png(picture, figures),
+            png=lambda picture: _png(picture, figures, kind),
             shown=lambda table: Table(table.frame[:MOST_ROWS]).rows,
         )
         path = Path(path)
@@ -145,27 +145,29 @@ class Reportable(ABC):
             raise InputError(f"{path} is a folder. Name a file, or use `save` to write into a folder.")
         return self._report().write(path)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: str | os.PathLike[str], *, figures: str = "png") -> None:
         """Write what the command would: the tables, `report.html`, and its figures in `figures/`.
 
-        All that an earlier save wrote there is replaced. A file of your own never is.
+        With `figures` of "pdf" or "svg", each is saved as a vector too. All that an earlier save wrote there
+        is replaced. A file of your own never is.
         """
-        self._save(folder, {})
+        self._save(folder, {}, figures)
 
     def _save(
-        self, folder: str | os.PathLike[str], exports: Mapping[str, Callable[[], pd.DataFrame]]
+        self, folder: str | os.PathLike[str], exports: Mapping[str, Callable[[Path], object]], figures: str
     ) -> None:
         """The tables come first, so that an error in a sentence or a figure cannot cost them.
 
-        `exports` make further CSV files, by name.
+        `exports` write further files, by name.
         """
         check_kind("The folder", folder, (str, os.PathLike), "a path")
+        check_choice("kind of figure", figures, FIGURE_KINDS)
         results = ResultFolder(Path(folder))
         results.check_free(exports)
         with results.adding() as place:
             self._write_tables(place)
-        for name, make in exports.items():
+        for name, write in exports.items():
             with results.adding() as place:
-                write_csv(make(), place / name)
+                write(place / name)
         with results.adding() as place:
-            self._report().write(place / REPORT, figures=place / FIGURES)
+            self._report().write(place / REPORT, place / FIGURES, figures)

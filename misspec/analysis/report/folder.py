@@ -13,6 +13,7 @@ from misspec.errors import InputError
 
 REPORT = "report.html"
 FIGURES = "figures"
+FIGURE_KINDS = ("png", "pdf", "svg")
 _MANIFEST = ".misspec-files.json"
 _REPORT_MARKS = (b"<h2>Seed and versions</h2>", b", misspec ", b"default-src 'none'; img-src data:;")
 # How the tables of version 0.1.0, which kept no manifest, are told from a user's: a run of their columns.
@@ -74,7 +75,8 @@ class ResultFolder:
 
     def _files(self) -> dict[str, Path]:
         """Only these are ever removed, whatever a manifest may name."""
-        paths = [*self.path.glob("*"), *self.path.glob(f"{FIGURES}/*.png")]
+        figures = (path for kind in FIGURE_KINDS for path in self.path.glob(f"{FIGURES}/*.{kind}"))
+        paths = [*self.path.glob("*"), *figures]
         return {path.relative_to(self.path).as_posix(): path for path in paths if _is_plain_file(path)}
 
     def _manifest(self) -> dict[str, str] | None:

@@ -8,26 +8,33 @@ from misspec.readers.survival import SurvivalData
 
 
 class Observation:
-    """Follow-up comes from the reverse Kaplan-Meier curve, and visit spacings from the intervals seen."""
+    """Follow-up comes from each arm's reverse Kaplan-Meier curve, and visits from the intervals seen."""
 
     def __init__(self, data: SurvivalData) -> None:
         self._entry = data.entry
         self._last = data.follow_up
-        start = 0 if data.entry is None else data.entry
-        lengths = middles(data.time, data.upper) - start
-        reverse = kaplan_meier(lengths, ~data.had_event)
-        self._lengths = np.append(reverse["time"], lengths.max())
-        self._shares = np.append(1 - reverse["survival"], 1)
+        self._arm = data.arm
+        lengths = middles(data.time, data.upper) - (0 if data.entry is None else data.entry)
+        self._follow_ups = []
+        for rows in data.arm_rows:
+            reverse = kaplan_meier(lengths[rows], ~data.had_event[rows])
+            self._follow_ups.append(
+                (np.append(reverse["time"], lengths.max()), np.append(1 - reverse["survival"], 1))
+            )
         self._spacings = None if data.upper is None else (data.upper - data.time)[np.isfinite(data.upper)]
+
+    def _lengths(self, uniforms: np.ndarray, arm: np.ndarray) -> np.ndarray:
+        found = np.empty(uniforms.shape)
+        for place, (lengths, shares) in enumerate(self._follow_ups):
+            found[..., arm == place] = lengths[np.searchsorted(shares, uniforms[..., arm == place])]
+        return found
 
     def observe(
         self, rng: np.random.Generator, times: np.ndarray, subjects: np.ndarray | slice = slice(None)
     ) -> dict[str, np.ndarray]:
         """`time`, `event` and, with interval censoring, `upper`, for the true `times` of some subjects."""
         start = 0 if self._entry is None else self._entry[subjects]
-        limits = np.minimum(
-            start + self._lengths[np.searchsorted(self._shares, rng.random(times.shape))], self._last
-        )
+        limits = np.minimum(start + self._lengths(rng.random(times.shape), self._arm[subjects]), self._last)
         if self._spacings is None or not len(self._spacings):
             return censor(times, limits)
         # Visits are evenly spaced from a random first one, whatever the event's time.

@@ -2,60 +2,60 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
 
 from misspec.analysis.performance.measures import MEASURES
 from misspec.definitions.family_names import STANDARD_FAMILIES
-from misspec.errors import InputError, check_choice, check_count, check_kind, check_positive, known_options
-from misspec.readers.survival import read_survival
+from misspec.definitions.population import LifeTable
+from misspec.errors import check_choice, check_count, check_kind, check_positive, known_options
 from misspec.readers.table import Source
-from misspec.workflows.survival.fit import fit_families
-from misspec.workflows.survival.options import Families, Profiles, family_list, positive_times, rounded_down
+from misspec.workflows.survival.options import Ancillary, Families, Profiles, rounded_down
+from misspec.workflows.survival.plan import Plan, make_plan
 
 if TYPE_CHECKING:
     from distributed import Client
 
     from misspec.inference.samplers import Sampler
-    from misspec.models import Family
     from misspec.models.survival.priors import Prior
     from misspec.studies.result import Result
     from misspec.studies.study import Study
-    from misspec.workflows.survival.survival_fit import SurvivalFit
 
+_RIVAL_FAMILIES = (*STANDARD_FAMILIES, "piecewise")
+_PILOT_TRIALS = 8
 _AIMS = (
     "To find which conclusions hold whichever plausible law is the truth. The data reject a truth that "
     "predicts them worse than the best by over 4 and by over 2 SEs."
 )
 
 
-def _study(
-    real: "SurvivalFit",
-    candidates: "Sequence[str | Family]",
-    times: Sequence[float],
-    sampler: "str | Sampler",
-) -> "Study":
+def _study(plan: Plan, times: Sequence[float], progress: bool) -> "Study":
     # These import PyMC, which a refusal should not wait for.
     from misspec.models import get_family
-    from misspec.studies.methods.composites import pick_by_loo, stack
-    from misspec.studies.methods.method import Method
     from misspec.studies.study import Study
-    from misspec.workflows.survival.rivals import Rival, Trials
-    from misspec.workflows.survival.stress_report import commentary
+    from misspec.workflows.survival.result.survival_fit import SurvivalFit
+    from misspec.workflows.survival.stress.analyst import Analyst, Estimands
+    from misspec.workflows.survival.stress.condensed import can_condense
+    from misspec.workflows.survival.stress.methods import methods_of
+    from misspec.workflows.survival.stress.report import commentary
+    from misspec.workflows.survival.stress.rivals import Trials, rivals_of
 
+    real = SurvivalFit.of(plan, progress, _RIVAL_FAMILIES)
     horizons = sorted({min(rounded_down(real.follow_up), real.horizon), real.horizon})
-    rivals = [Rival(real, name, horizons, times) for name, own in real.families.items() if own.is_sound]
-    models: dict[str, Any] = {}
-    for name in (get_family(candidate).name for candidate in candidates):
-        model = replace(real.families[name].model, times=times, horizon=horizons, profiles=real.profile_rows)
-        models[name] = Method(model, sampler)
-    composites = {"best by LOO": pick_by_loo(models), "stacked": stack(models)} if len(models) > 1 else {}
+    estimands = Estimands(plan, horizons, times)
+    rivals, trials = rivals_of(real, estimands), Trials(plan)
+    rng = np.random.default_rng(0)
+    pilot = [trials(rng, rivals[i * len(rivals) // _PILOT_TRIALS])[0] for i in range(_PILOT_TRIALS)]
+    asked = list(map(get_family, plan.families))
+    candidates = [own.candidate for own in real.families.values() if own.model.family in asked]
+    condenses = can_condense(plan.arguments(), [real.families[own.name] for own in candidates])
     return Study(
-        Trials(real),
-        models | composites,
+        trials,
+        methods_of(Analyst(estimands, candidates, pilot, condenses)),
         {"rival": rivals},
-        level=real.level,
+        level=plan.level,
         title="Stress test of a survival analysis",
         aims=_AIMS,
         commentary=partial(commentary, real, rivals, horizons),
@@ -84,18 +84,31 @@ def stress(
     *,
     family: Families | None = None,
     covariates: str | Sequence[str] | None = None,
+    by: str | Literal[False] | None = None,
+    ancillary: Ancillary | None = None,
     entry: str | None = None,
     upper: str | None = None,
+    start: str | None = None,
+    weights: str | None = None,
     times: float | Sequence[float] | None = None,
     horizon: float | None = None,
     profiles: Profiles | None = None,
+    average: bool = False,
     priors: "Mapping[str, Prior] | None" = None,
+    unit: str | None = None,
     discount: float = 0.0,
-    year: float = 1.0,
+    year: float | None = None,
+    life_table: Source | LifeTable | None = None,
+    age: float | str | None = None,
+    male: float | str | None = None,
+    wane: Sequence[float] | None = None,
+    external: Source | None = None,
     level: float = 0.95,
     reference: Mapping[str, Any] | None = None,
     event_value: object = None,
     endpoint: str | None = None,
+    where: Mapping[str, Any] | None = None,
+    missing: object = None,
     encoding: str = "utf-8",
     sheet: str | None = None,
     decimal: str | None = None,
@@ -110,43 +123,14 @@ def stress(
 ) -> "Result":
     """Fit rival truths to real data, simulate trials like it from each, and score every candidate on them.
 
-    The candidates are `family` (all seven by default), picking among them by LOO, and stacking them. The RMST
-    is scored to the end of follow-up and to `horizon`, which is twice that by default, and survival at any
-    `times`. The other options are those of `fit` and of `Study.run`. Nothing is discounted, so `discount`
-    must be 0 and `year` has no effect.
+    The candidates are the answers of `fit`: each model of `family` (all seven by default), the best by LOO,
+    `stacked` and `overall`. The RMST is scored to the end of follow-up and to `horizon`, which is twice that
+    by default, and survival at any `times`. The other options are those of `fit` and of `Study.run`.
     """
-    candidates = family_list(family)
+    options = dict(locals())
     _check_run_options(replicates, workers, out, mcse)
-    if discount:
-        raise InputError("A stress test does not discount.")
-    scored_times = () if times is None else positive_times("The times", times)
-    read = read_survival(
-        data,
-        time,
-        event,
-        covariates=covariates,
-        entry=entry,
-        upper=upper,
-        reference=reference,
-        event_value=event_value,
-        endpoint=endpoint,
-        encoding=encoding,
-        sheet=sheet,
-        decimal=decimal,
-    )
-    real = fit_families(
-        read,
-        time,
-        family_list([*STANDARD_FAMILIES, "piecewise", *candidates]),
-        horizon=2 * rounded_down(read.follow_up) if horizon is None else horizon,
-        profiles=profiles,
-        priors=priors,
-        level=level,
-        sampler=sampler,
-        seed=seed,
-        progress=progress,
-    )
-    study = _study(real, candidates, scored_times, sampler)
+    plan = make_plan(options, follow_ups=2)
+    study = _study(plan, () if times is None else plan.times, progress)
     return study.run(
         replicates, seed, workers=workers, out=out, executor=executor, mcse=mcse, progress=progress
     )

@@ -10,11 +10,18 @@ from misspec.analysis.report.document import Picture, Section, plot
 from misspec.analysis.tables import Table, label, number
 from misspec.errors import listing
 from misspec.studies.result import Result
-from misspec.workflows.survival.rivals import Rival
-from misspec.workflows.survival.survival_fit import SurvivalFit
+from misspec.workflows.survival.comparison import OVERALL
+from misspec.workflows.survival.result.survival_fit import SurvivalFit
+from misspec.workflows.survival.stress.rivals import Rival
 
 _POOR_COVERAGE = 0.1  # below the nominal level
 _MOST_CONTRASTS = 4
+_TABULATED = {
+    "rmst": "RMST",
+    "rmst_difference": "Difference in RMST",
+    "discounted_rmst": "Discounted RMST",
+    "discounted_rmst_difference": "Difference in discounted RMST",
+}
 
 
 def _labels(result: Result, quantity: str, horizon: float) -> list[str]:
@@ -77,7 +84,7 @@ def _verdict(finding: int, total: int) -> str:
 def _differences(real: SurvivalFit, families: Sequence[str], horizon: float) -> Iterator[str]:
     """Whether each plausible family finds each difference between profiles in the real data."""
     draws = [real.quantity(family, "rmst", horizon) for family in families]
-    shares = [(1 - real.level) / 2, 0.5, (1 + real.level) / 2]
+    shares = [(1 - real.plan.level) / 2, 0.5, (1 + real.plan.level) / 2]
     for place, profile in enumerate(real.profiles[1 : 1 + _MOST_CONTRASTS], 1):
         lower, median, upper = np.transpose([np.quantile(d[:, place] - d[:, 0], shares) for d in draws])
         finding = int(max((lower > 0).sum(), (upper < 0).sum()))
@@ -131,28 +138,56 @@ def _least_bad(result: Result, rows: pd.DataFrame, horizon: float) -> Iterator[s
     )
 
 
+def _twisted(rivals: Sequence[Rival], horizon: float, result: Result, table: pd.DataFrame) -> Iterator[str]:
+    """What each twist does to the first quantity at the horizon, and to the leading answer's coverage."""
+    untwisted = {rival.family: rival for rival in rivals if not rival.twist}
+    method = OVERALL if OVERALL in result.methods else result.methods[0]
+    for rival in (own for own in rivals if own.twist):
+        quantity = "rmst_difference" if "rmst_difference" in rival.values else "rmst"
+        estimand = _labels(result, quantity, horizon)[0]
+        before, after = (
+            np.atleast_2d(own.values[quantity])[0, -1] for own in (untwisted[rival.family], rival)
+        )
+        text = (
+            f"If the {rival.twist} beyond the data, which they cannot show, {estimand} goes from "
+            f"{number(before)} to {number(after)} under {rival.family}."
+        )
+        cells = table.set_index(["rival", "method", "estimand", "measure"]).loc[
+            rival.label, method, estimand, "coverage"
+        ]
+        if np.isfinite(cells["value"]) and not cells["caveat"]:
+            text += f" The {method} interval then covers it in {cells['value']:.0%} of trials."
+        yield text
+
+
 def _conclusions(
     real: SurvivalFit, rivals: Sequence[Rival], horizons: Sequence[float], result: Result, table: pd.DataFrame
 ) -> Iterator[str]:
-    plausible = [rival for rival in rivals if not rival.rejected]
-    families = [rival.family for rival in plausible]
-    rejected = [rival.family for rival in rivals if rival.rejected]
+    plausible = [rival.family for rival in rivals if not (rival.rejected or rival.twist)]
+    rejected = real.comparison.query("rejected")["family"].tolist()
     rejections = f", and reject {listing(rejected)}" if rejected else ""
-    yield f"The data leave {listing(families)} as possible truths{rejections}."
-    table = table[table["rival"].isin([rival.label for rival in plausible])]
+    yield f"The data leave {listing(plausible)} as possible truths{rejections}."
+    rows = table[table["rival"].isin(plausible)]
     for horizon in horizons:
-        where = f"To {horizon:g}, {'inside' if horizon <= real.follow_up else 'beyond'} follow-up"
-        for difference in _differences(real, families, horizon):
+        side = "inside" if horizon <= real.follow_up else "beyond"
+        where = f"To {real.plan.with_unit(horizon)}, {side} follow-up"
+        for difference in _differences(real, plausible, horizon):
             yield f"{where}, {difference}"
-        yield f"{where}, {_safe_models(_rmst_at(result, table, horizon), real.level - _POOR_COVERAGE)}"
-    yield from _least_bad(result, _rmst_at(result, table, horizons[-1]), horizons[-1])
+        yield f"{where}, {_safe_models(_rmst_at(result, rows, horizon), real.plan.level - _POOR_COVERAGE)}"
+    yield from _least_bad(result, _rmst_at(result, rows, horizons[-1]), horizons[-1])
+    yield from _twisted(rivals, horizons[-1], result, table)
 
 
 def commentary(
     real: SurvivalFit, rivals: Sequence[Rival], horizons: Sequence[float], result: Result
 ) -> list[Section]:
     table = result.evidence[result.evidence["measure"].isin(["relative_bias", "coverage", "rmse"])]
-    tables = [_grid(_rmst_at(result, table, horizon), f"RMST to {horizon:g}") for horizon in horizons]
+    tables = [
+        _grid(table[table["estimand"].isin(labels)], f"{words} to {real.plan.with_unit(horizon)}")
+        for quantity, words in _TABULATED.items()
+        for horizon in (horizons if quantity == "rmst" else horizons[-1:])
+        if (labels := _labels(result, quantity, horizon))
+    ]
     pictures = [
         Picture(
             f"heat-map-{name}",
