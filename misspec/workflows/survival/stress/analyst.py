@@ -21,7 +21,8 @@ from misspec.studies.methods.method import Method
 from misspec.workflows.survival.candidates import Candidate, Values, counts_of, personal_log_likelihood
 from misspec.workflows.survival.comparison import Comparison
 from misspec.workflows.survival.plan import Plan
-from misspec.workflows.survival.stress.condensed import Arguments, condensed
+from misspec.workflows.survival.result.model_fit import ModelFit
+from misspec.workflows.survival.stress.condensed import Arguments, can_condense, condensed
 
 DRAWS = 1000
 _LOO_DRAWS = 400
@@ -126,6 +127,12 @@ class Analyst:
 
     def __post_init__(self) -> None:
         self.methods = {(own.name, part): own.method(part) for own in self.candidates for part in own.parts}
+
+    @classmethod
+    def of(cls, estimands: Estimands, fits: Sequence[ModelFit], pilot: Sequence[Arguments]) -> "Analyst":
+        """One that repeats these fits of the real trial."""
+        condenses = can_condense(estimands.plan.arguments(), fits)
+        return cls(estimands, [own.candidate for own in fits], pilot, condenses)
 
     def _prepared(self, datasets: Sequence[Arguments]) -> Sequence[Arguments]:
         return list(map(condensed, datasets)) if self.condenses else datasets

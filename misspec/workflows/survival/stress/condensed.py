@@ -4,7 +4,7 @@ A smooth family's log-likelihood is a sum of smooth functions of log time. Gauss
 times gives such a sum from a few nodes, exactly so for a polynomial of twice their number in degree.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
@@ -70,7 +70,7 @@ def _log_likelihood(fitted: ModelFit, arguments: Arguments) -> np.ndarray:
     )
 
 
-def can_condense(arguments: Arguments, fits: list[ModelFit]) -> bool:
+def can_condense(arguments: Arguments, fits: Sequence[ModelFit]) -> bool:
     """Whether subjects differ only by arm, and every model's likelihood is kept on the real trial."""
     arm = arguments["arm"]
     arms = arm.max() + 1

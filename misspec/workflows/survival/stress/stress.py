@@ -31,13 +31,12 @@ _AIMS = (
 )
 
 
-def _study(plan: Plan, times: Sequence[float], progress: bool) -> "Study":
+def _study(plan: Plan, times: Sequence[float], only_jointly: bool, progress: bool) -> "Study":
     # These import PyMC, which a refusal should not wait for.
     from misspec.models import get_family
     from misspec.studies.study import Study
     from misspec.workflows.survival.result.survival_fit import SurvivalFit
     from misspec.workflows.survival.stress.analyst import Analyst, Estimands
-    from misspec.workflows.survival.stress.condensed import can_condense
     from misspec.workflows.survival.stress.methods import methods_of
     from misspec.workflows.survival.stress.report import commentary
     from misspec.workflows.survival.stress.rivals import Trials, rivals_of
@@ -49,11 +48,14 @@ def _study(plan: Plan, times: Sequence[float], progress: bool) -> "Study":
     rng = np.random.default_rng(0)
     pilot = [trials(rng, rivals[i * len(rivals) // _PILOT_TRIALS])[0] for i in range(_PILOT_TRIALS)]
     asked = list(map(get_family, plan.families))
-    candidates = [own.candidate for own in real.families.values() if own.model.family in asked]
-    condenses = can_condense(plan.arguments(), [real.families[own.name] for own in candidates])
+    fits = [
+        own
+        for own in real.families.values()
+        if own.model.family in asked and not (only_jointly and own.candidate.is_apart)
+    ]
     return Study(
         trials,
-        methods_of(Analyst(estimands, candidates, pilot, condenses)),
+        methods_of(Analyst.of(estimands, fits, pilot)),
         {"rival": rivals},
         level=plan.level,
         title="Stress test of a survival analysis",
@@ -129,8 +131,9 @@ def stress(
     """
     options = dict(locals())
     _check_run_options(replicates, workers, out, mcse)
-    plan = make_plan(options, follow_ups=2)
-    study = _study(plan, () if times is None else plan.times, progress)
+    only_jointly = by is False  # that limits the analyst, and not the truths
+    plan = make_plan(options | {"by": None if only_jointly else by}, follow_ups=2)
+    study = _study(plan, () if times is None else plan.times, only_jointly, progress)
     return study.run(
         replicates, seed, workers=workers, out=out, executor=executor, mcse=mcse, progress=progress
     )
