@@ -5,35 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import misspec
+from digitised_trials import DIGITISERS, LUNG, REAL_TRIALS, error_in_ses, published, real_trial, subjects
 from misspec import InputError, Truth
-from misspec.analysis.hazards import log_hazard_ratios
-from misspec.analysis.kaplan_meier import RiskSets
 from misspec.cli import main
-
-
-def subjects(table):
-    return RiskSets(table["time"].to_numpy(float), table["event"].to_numpy())
-
-
-def published(patients, decimals=3, counts=6, points=None, noise=0.0):
-    """A curve as a digitiser gives it, at its steps or on an even grid, and its numbers at risk."""
-    own, end = subjects(patients), patients["time"].max()
-    times = np.r_[0, own.times, end] if points is None else np.linspace(0, end, points)
-    survival = own.survival_at(times) + np.random.default_rng(0).normal(0, noise, len(times))
-    ticks = np.linspace(0, end, counts, endpoint=False)
-    curve = pd.DataFrame({"time": times, "survival": survival.round(decimals)})
-    return curve, pd.DataFrame({"time": ticks, "at_risk": own.at_risk(ticks)})
-
-
-def error_in_ses(trial, **options):
-    arms = [own for _, own in trial.groupby("arm")]
-    real, se = log_hazard_ratios(list(map(subjects, arms)))
-    rebuilt = [subjects(misspec.reconstruct(*published(own, **options)).patients) for own in arms]
-    return np.abs(log_hazard_ratios(rebuilt)[0] - real).max() / se.min()
-
-
-LUNG = misspec.example().assign(arm=lambda d: d["sex"], event=lambda d: d["status"] - 1)
-DIGITISERS = [{"decimals": 2}, {"decimals": 3}, {"decimals": 3, "points": 300, "noise": 0.003}]
 
 
 @pytest.mark.parametrize("options", DIGITISERS)
@@ -42,17 +16,9 @@ def test_lung_keeps_its_hazard_ratio(options):
 
 
 @pytest.mark.parametrize("options", DIGITISERS)
-@pytest.mark.parametrize(
-    ("name", "columns"),
-    [
-        ("cetuximab", ["months", "death", "treat"]),
-        ("bc", ["recyrs", "censrec", "group"]),
-        ("veteran", ["time", "status", "trt"]),
-    ],
-)
-def test_other_real_trials_keep_theirs(name, columns, options, reference):
-    trial = reference(f"survival/{name}.csv")[columns].set_axis(["time", "event", "arm"], axis=1)
-    assert error_in_ses(trial, **options) < 0.25
+@pytest.mark.parametrize("name", REAL_TRIALS)
+def test_other_real_trials_keep_theirs(name, options, reference):
+    assert error_in_ses(real_trial(reference, name), **options) < 0.25
 
 
 @given(st.integers(0, 10**6), st.integers(30, 400), st.floats(0, 0.4), st.integers(2, 8))
@@ -114,3 +80,13 @@ def test_the_command_writes_patients_for_each_arm(tmp_path, monkeypatch):
     patients = pd.read_csv("results/reconstruct/patients.csv")
     assert list(patients) == ["time", "event", "arm"]
     assert patients["arm"].value_counts().tolist() == [138, 90]
+
+
+def test_an_arms_spellings_are_one_arm_and_thousands_are_thousands(tmp_path):
+    curve, at_risk = published(LUNG)
+    clean = misspec.reconstruct(curve, at_risk).patients
+    typed = curve.assign(time=curve["time"].map("{:,.1f}".format), arm="Control")
+    typed.loc[:1, "arm"] = "control", "Control."
+    typed.to_csv(tmp_path / "curve.csv", index=False)
+    rebuilt = misspec.reconstruct(tmp_path / "curve.csv", at_risk.assign(arm="CONTROL")).patients
+    pd.testing.assert_frame_equal(rebuilt, clean.assign(arm="Control"))

@@ -55,6 +55,13 @@ def _essence(level: str) -> str:
     return plain(unicodedata.normalize("NFKC", level)).removesuffix(".")
 
 
+def spelt_alike(labels: pd.Series, used: np.ndarray | slice = slice(None)) -> pd.Series:
+    """Each label in the commonest of its spellings among the rows that are `used`."""
+    spellings = labels[used].value_counts().sort_index().sort_values(kind="stable").index
+    usual = {_essence(spelling): spelling for spelling in spellings}
+    return labels.map({spelling: usual[_essence(spelling)] for spelling in spellings})
+
+
 def read_covariate(table: UserTable, name: str, tally: Tally, reference: Any = None) -> pd.Series:
     """A column as numbers or, if it holds labels or has a `reference` level, as categories."""
     numbers, unreadable = table.parse(name)
@@ -75,11 +82,9 @@ def read_covariate(table: UserTable, name: str, tally: Tally, reference: Any = N
         return pd.Series(numbers)
     text = table.text(name).to_pandas()
     tally.leave_out(text.isna().to_numpy(), f"with no {table.name(name)}")
-    spellings = text[tally.used].value_counts().sort_index().sort_values(kind="stable").index
-    usual = {_essence(spelling): spelling for spelling in spellings}
     if not declared:
-        text = text.map({spelling: usual[_essence(spelling)] for spelling in spellings})
-    levels = declared or [usual[key] for key in sorted(usual)]
+        text = spelt_alike(text, tally.used)
+    levels = declared or sorted(text[tally.used].unique(), key=_essence)
     if reference is not None:
         check_choice(f"level of {name}", str(reference), levels)
         levels.sort(key=lambda level: level != str(reference))

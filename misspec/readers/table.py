@@ -5,7 +5,7 @@ import tempfile
 import zipfile
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +58,7 @@ class UserTable:
     columns: Sequence[pa.ChunkedArray]
     separator: str = ""
     decimal: str | None = None
-    """The mark, or "fractions" for a table whose numbers never group their thousands."""
+    """The mark, or "fractions" for numbers that never group their thousands."""
     notes: list[str] = field(default_factory=list)
     frame: pd.DataFrame | None = None
     """The DataFrame that it came from, if any."""
@@ -180,6 +180,10 @@ class UserTable:
             )
         return numbers
 
+    def fractions(self, name: str) -> np.ndarray:
+        """Numbers that never reach a thousand, so that 1,234 has one reading."""
+        return replace(self, decimal=self.decimal or "fractions").numbers(name)
+
     def blank_out(self, markers: Sequence[Any]) -> None:
         """Empty the cells that hold one of these markers of a missing value."""
         forms = [plain(marker) for marker in markers]
@@ -275,11 +279,10 @@ def read_table(
     sheet: str | None = None,
     decimal: str | None = None,
     missing: Any = None,
-    are_fractions: bool = False,
 ) -> UserTable:
     """Read a DataFrame or a file. `expected` are names that mark the header row.
 
-    `missing` are further markers of a missing value. If the numbers `are_fractions`, 1,234 has one reading.
+    `missing` are further markers of a missing value.
     """
     check_choice("decimal mark", decimal or ".", ".,")
     check_kind("The encoding", encoding, str, "a name, such as 'latin-1'")
@@ -303,7 +306,7 @@ def read_table(
             raise explain(Path(source), error, encoding) from None
     if not len(table):
         raise InputError("The table has a header and no rows.")
-    table.decimal = decimal or ("fractions" if are_fractions else None)
+    table.decimal = decimal
     if missing is not None:
         table.blank_out(missing.split(",") if isinstance(missing, str) else as_list(missing))
     return table

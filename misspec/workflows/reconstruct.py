@@ -11,6 +11,7 @@ from misspec.analysis.reconstruction import falling, rebuild
 from misspec.analysis.report.document import Picture, Report, Reportable, Section, plot, provenance
 from misspec.analysis.tables import Table, write_csv
 from misspec.errors import InputError, check_count, counted, known_options, listing
+from misspec.readers.covariates import spelt_alike
 from misspec.readers.external.digitised import read_at_risk, read_curve
 from misspec.readers.table import Source
 
@@ -116,8 +117,12 @@ def reconstruct(
     `curve` has `time` and `survival`, and `at_risk` has `time` and `at_risk`. Both may have `arm`. The total
     of `events`, if it was published, settles the censoring after the last number at risk.
     """
-    curves = dict(list(read_curve(curve, encoding, decimal).groupby("arm")))
-    counts = dict(list(read_at_risk(at_risk, encoding, decimal).groupby("arm")))
+    tables = {
+        "curve": read_curve(curve, encoding, decimal),
+        "counts": read_at_risk(at_risk, encoding, decimal),
+    }
+    arms = spelt_alike(pd.concat({name: own["arm"] for name, own in tables.items()}))
+    curves, counts = (dict(list(own.groupby(arms[name]))) for name, own in tables.items())
     if curves.keys() != counts.keys():
         names = (listing(filter(None, own)) for own in (curves, counts))
         raise InputError("The curve has the arms {}, and the numbers at risk have {}.".format(*names))

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
+import pandas as pd
 
 from misspec.errors import InputError, listing
+from misspec.readers.covariates import spelt_alike
 from misspec.readers.table import Tally, UserTable
 
 MOST_ROWS = 100_000
@@ -36,13 +38,22 @@ def column(table: UserTable, names: Sequence[str]) -> str:
     )
 
 
-def whole_rows(table: UserTable, names: Sequence[str], tally: Tally) -> list[np.ndarray]:
-    """Columns of numbers. Rows with none of them are left out, and rows with only some are refused."""
-    columns = [table.numbers(name) for name in names]
-    tally.leave_out(np.isnan(columns).all(axis=0), "with no numbers")
-    for name, values in zip(names, columns, strict=True):
+def whole_rows(columns: Sequence[tuple[str, np.ndarray]], tally: Tally) -> list[np.ndarray]:
+    """Named columns of numbers. Rows with none are left out, and rows with only some are refused."""
+    numbers = [values for _, values in columns]
+    tally.leave_out(np.isnan(numbers).all(axis=0), "with no numbers")
+    for name, values in columns:
         tally.refuse(~np.isfinite(values), f"Column {name!r} has no number", "Fill it in, or remove the row.")
-    return columns
+    return numbers
+
+
+def arms_of(table: UserTable, tally: Tally) -> pd.Series:
+    """Each row's arm, which is empty if the table has no column for it."""
+    if not (name := table.find(["arm", "treat", "treatment", "group", "trt"])):
+        return pd.Series("", range(len(table)))
+    arms = table.text(name).to_pandas()
+    tally.refuse(arms.isna().to_numpy(), f"Column {name!r} is empty", "Name the arm in every row.")
+    return spelt_alike(arms, tally.used)
 
 
 def check_counts(name: str, values: np.ndarray, tally: Tally) -> None:

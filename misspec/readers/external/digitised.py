@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from misspec.errors import InputError
-from misspec.readers.external.columns import check_counts, column, reading, whole_rows
+from misspec.errors import InputError, listing
+from misspec.readers.external.columns import arms_of, check_counts, column, reading, whole_rows
 from misspec.readers.table import Source, Tally, UserTable, read_table
 
 _TIME = ["time", "t", "x", "days", "weeks", "months", "years"]
@@ -16,18 +16,17 @@ _SLIP = 0.03  # of an axis: how far a digitiser's click may stray
 def _read(
     source: Source, second: Sequence[str], encoding: str, decimal: str | None, are_fractions: bool = False
 ) -> tuple[UserTable, Tally, np.ndarray, np.ndarray]:
-    table = read_table(source, ["time", second[0]], encoding, decimal=decimal, are_fractions=are_fractions)
+    table = read_table(source, ["time", second[0]], encoding, decimal=decimal)
     tally = Tally(table)
-    time, values = whole_rows(table, [column(table, _TIME), column(table, second)], tally)
+    first, name = column(table, _TIME), column(table, second)
+    read = table.fractions if are_fractions else table.numbers
+    time, values = whole_rows([(first, table.numbers(first)), (name, read(name))], tally)
     tally.summary()
     return table, tally, time, values
 
 
 def _with_arms(table: UserTable, tally: Tally, **columns: np.ndarray) -> pd.DataFrame:
-    name = table.find(["arm", "treat", "treatment", "group", "trt"])
-    frame = pd.DataFrame(columns).assign(arm=table.text(name).to_pandas() if name else "")
-    tally.refuse(frame["arm"].isna().to_numpy(), f"Column {name!r} is empty", "Name the arm in every row.")
-    return frame[tally.used]
+    return pd.DataFrame(columns).assign(arm=arms_of(table, tally))[tally.used]
 
 
 def read_curve(source: Source, encoding: str = "utf-8", decimal: str | None = None) -> pd.DataFrame:
@@ -75,6 +74,7 @@ def read_at_risk(source: Source, encoding: str = "utf-8", decimal: str | None = 
             (changes["at_risk"] > 0).to_numpy(), "The number at risk rises", "Check it against the figure."
         )
         first = counts.groupby("arm").first()
-        if ((first["time"] != 0) | (first["at_risk"] == 0)).any():
-            raise InputError("The first row must give the number of patients, at time 0.")
+        if len(late := first.index[(first["time"] != 0) | (first["at_risk"] == 0)]):
+            whose = f" Its arms are {listing(map(repr, first.index))}." if late[0] else ""
+            raise InputError(f"An arm's first row must give its number of patients, at time 0.{whose}")
     return counts

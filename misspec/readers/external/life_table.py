@@ -59,10 +59,10 @@ def _rates(ages: np.ndarray, values: np.ndarray, are_chances: bool) -> tuple[np.
 def life_table(source: Source, encoding: str = "utf-8", decimal: str | None = None) -> LifeTable:
     """Read a table with `age`, the rate `mx` or the chance `qx` of dying at that age, and perhaps `sex`."""
     with reading("the life table"):
-        table = read_table(source, ["age", "mx", "qx", "sex"], encoding, decimal=decimal, are_fractions=True)
+        table = read_table(source, ["age", "mx", "qx", "sex"], encoding, decimal=decimal)
         tally = Tally(table)
         age, measure = column(table, ["age", "x"]), column(table, ["mx", "qx", "nmx", "nqx"])
-        ages, values = _ages(table, age), table.numbers(measure)
+        ages, values = _ages(table, age), table.fractions(measure)
         are_chances = "q" in measure.lower()
         tally.leave_out(np.isnan(values), f"with no {measure}")
         tally.refuse(~((ages >= 0) & (ages <= _OLDEST)), f"Column {age!r} is not an age", "Give it in years.")

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from misspec.errors import InputError
-from misspec.readers.external.columns import check_counts, column, reading, whole_rows
+from misspec.errors import InputError, listing
+from misspec.readers.external.columns import arms_of, check_counts, column, reading, whole_rows
 from misspec.readers.table import Source, Tally, read_table
 
 COLUMNS = {
@@ -21,7 +21,9 @@ def read_registry(source: Source, encoding: str = "utf-8", decimal: str | None =
         table = read_table(source, COLUMNS, encoding, decimal=decimal)
         tally = Tally(table)
         names = [column(table, own) for own in COLUMNS.values()]
-        start, stop, at_risk, survivors = columns = whole_rows(table, names, tally)
+        start, stop, at_risk, survivors = columns = whole_rows(
+            [(name, table.numbers(name)) for name in names], tally
+        )
         tally.refuse(
             ~((start >= 0) & (stop > start)), "The interval is empty or before 0", "`stop` follows `start`."
         )
@@ -30,10 +32,9 @@ def read_registry(source: Source, encoding: str = "utf-8", decimal: str | None =
         tally.refuse(survivors > at_risk, "More survive than were at risk", "Check the order of the columns.")
         tally.leave_out(at_risk == 0, "with nobody at risk")
         tally.summary()
-        for name in filter(None, [table.find(["arm", "treat", "treatment", "group", "trt"])]):
-            if table.text(name).to_pandas()[tally.used].nunique() > 1:
-                raise InputError(
-                    f"Column {name!r} has several arms. Keep the rows of people like the controls."
-                )
+        if len(arms := arms_of(table, tally)[tally.used].unique()) > 1:
+            raise InputError(
+                f"There are the arms {listing(arms)}. Keep the rows of people like the controls."
+            )
     counts = pd.DataFrame(np.transpose(columns)[tally.used], columns=list(COLUMNS))
     return counts.sort_values(list(COLUMNS), ignore_index=True)
