@@ -1,19 +1,41 @@
-"""Excel workbooks in which text stays text."""
+"""Excel workbooks in which text stays text, and the limits on their size."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+
+from misspec.errors import InputError, check_count, check_positive
 
 type Row = list[Any]
 
+_MOST_CYCLES = 16_000  # a sheet has 16,384 columns
+_MOST_CELLS = 2 * 10**7
 _WIDE_COLUMNS = "ABCD"  # labels come first
 
 
 class Heading(list[Any]):
     """A row in bold."""
+
+
+def cycle_times(
+    horizon: float, year: float | None, cycle: float | None, draws: int, profiles: int
+) -> np.ndarray:
+    """The start of each cycle of a workbook, from 0 until the horizon is reached."""
+    check_count("draws", draws, 1, 10**6)
+    if cycle is None:
+        cycle = year / 12 if year else horizon / 100
+    check_positive("The cycle", cycle)
+    count = np.ceil(horizon / cycle - 1e-6)
+    if count > _MOST_CYCLES or count * draws * profiles > _MOST_CELLS:
+        raise InputError(
+            f"A workbook holds at most {_MOST_CYCLES:,} cycles and {_MOST_CELLS:,} values, and this would "
+            f"have {count:,.0f} and {count * draws * profiles:,.0f}. Give a longer cycle or fewer draws."
+        )
+    return cycle * np.arange(count + 1)
 
 
 def rows_of(frame: pd.DataFrame) -> Iterator[Row]:

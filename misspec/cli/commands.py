@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import misspec
-from misspec.errors import InputError, MisspecError, check_choice, check_positive, describe
+from misspec.errors import InputError, MisspecError, check_choice, describe
 
 if TYPE_CHECKING:
     from misspec.studies.study import Study
@@ -95,6 +95,13 @@ def _check_out(out: Path, command: str, options: dict[str, Any]) -> None:
     folder.check_free([*_TABLES[command], *(file for name, file in _EXPORTS.items() if name in options)])
 
 
+def _check_cycle(saving: dict[str, Any], options: dict[str, Any]) -> None:
+    """Refuse now a workbook that would be too large even for one profile."""
+    from misspec.analysis.workbook import cycle_times
+
+    cycle_times(options.get("horizon", saving["cycle"]), None, saving["cycle"], saving.get("draws", 1000), 1)
+
+
 def _as_arguments(options: dict[str, Any], stack: ExitStack) -> dict[str, Any]:
     """The options as the Python functions take them."""
     options = options | {
@@ -130,7 +137,7 @@ def execute(command: str, options: dict[str, Any]) -> int:
     _check_out(out, command, options)
     saving = {name: options.pop(name) for name in (*_EXPORTS, "figures") if name in options}
     if "cycle" in saving:
-        check_positive("The cycle", saving["cycle"])
+        _check_cycle(saving, options)
     with ExitStack() as stack:
         result = _compute(command, _as_arguments(options, stack), out)
     if not getattr(result, "complete", True):

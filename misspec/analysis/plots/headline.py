@@ -116,4 +116,7 @@ def forest(fit: FittedFamilies) -> Figure:
         if quantity != "rmst":
             axis.axvline(0, color=GREY, linewidth=0.8)
         label_rows(axis, names)
+    mark: Look = {"color": INK, "marker": "o"}
+    rejection = [("rejected by the data", mark | {"markerfacecolor": "white"})] * bool(rejected)
+    legend(figure, [("median and interval", mark), *rejection])
     return figure

@@ -119,13 +119,10 @@ def predictive(fit: FittedFamilies) -> Figure:
     for axis, check in zip(axes, fit.predictive.values(), strict=True):
         for arm, own in check.arms.items():
             limits = np.quantile(own.replicated, [0.025, 0.975], axis=0)
-            axis.fill_between(own.grid, *limits, color=colours[arm], alpha=0.4, linewidth=0)
-            axis.plot(own.grid, own.observed, color=INK, linewidth=0.9)
-    simulated = [
-        (f"95% of simulated trials{arm and ', '}{arm}", {"color": colour, "alpha": 0.4, "linewidth": 7})
-        for arm, colour in colours.items()
-    ]
-    legend(figure, [("observed", OBSERVED), *simulated])
+            axis.fill_between(own.grid, *limits, color=colours[arm], alpha=0.25, linewidth=0)
+            axis.plot(own.grid, own.observed, color=colours[arm], linewidth=1.2)
+    observed = [(f"observed{arm and ', '}{arm}", {"color": colour}) for arm, colour in colours.items()]
+    legend(figure, [*observed, ("95% of simulated trials", _BAND | {"linewidth": 7})])
     return figure
 
 

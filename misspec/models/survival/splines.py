@@ -16,6 +16,7 @@ from misspec.models.survival.priors import DataScale, Prior
 
 _SLOPE_STEP_SD = 1.0
 _LEAST_SLOPE = 1e-300
+_LEAST_KNOT_GAP = 1e-4
 
 
 def _bends(
@@ -61,12 +62,16 @@ def _rises(gammas: Sequence[Tensor], knots: Sequence[Tensor]) -> Tensor:
     return found
 
 
+def _knot(place: int, count: int, s: DataScale) -> Tensor:
+    """A quantile of the events' log times. If ties make two of those equal, the knots are evenly spaced."""
+    quantiles = pt.stack([s.log_event_quantile(j / (count - 1)) for j in range(count)])
+    evenly = quantiles[0] + pt.maximum(quantiles[-1] - quantiles[0], 1.0) * place / (count - 1)
+    return pt.switch((quantiles[1:] - quantiles[:-1]).min() > _LEAST_KNOT_GAP, quantiles[place], evenly)
+
+
 def _priors(gammas: Sequence[str], knots: Sequence[str]) -> dict[str, Prior]:
     """The gammas derive from slopes that are positive, so that survival can never rise."""
     slopes = [f"slope_{j}" for j in range(len(knots) - 1)]
-
-    def knot(place: int, s: DataScale) -> Tensor:
-        return s.log_event_quantile(place / (len(knots) - 1))
 
     def slope_near(previous: str, s: DataScale) -> Tensor:
         return pm.LogNormal.dist(pt.log(s[previous]), _SLOPE_STEP_SD)
@@ -78,7 +83,7 @@ def _priors(gammas: Sequence[str], knots: Sequence[str]) -> dict[str, Prior]:
         others = [0.0, *(s[name] for name in gammas[1:])]
         return s["height"] - _height_and_slope(s.log_typical, others, [s[name] for name in knots])[0]
 
-    priors: dict[str, Prior] = {name: partial(knot, place) for place, name in enumerate(knots)}
+    priors: dict[str, Prior] = {name: partial(_knot, place, len(knots)) for place, name in enumerate(knots)}
     priors[slopes[0]] = lambda s: pm.LogNormal.dist(-pt.log(s.log_spread), 1.5)
     priors |= {name: partial(slope_near, previous) for previous, name in itertools.pairwise(slopes)}
     priors["height"] = lambda s: pm.Normal.dist(s.log_typical - s.log_mean, 3)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.definitions.family_names import CURE_SUFFIX, NAMED_FAMILIES, STANDARD_FAMILIES
-from misspec.errors import InputError, as_list, check_choice, check_count, check_kind, check_positive
+from misspec.errors import InputError, as_list, check_choice, check_kind
 from misspec.readers.covariates import Covariates
 
 if TYPE_CHECKING:
@@ -16,9 +16,6 @@ if TYPE_CHECKING:
 type Families = str | Family | Sequence[str | Family]
 type Profiles = Mapping[str, Any] | Sequence[Mapping[str, Any]] | pd.DataFrame
 type Ancillary = str | Sequence[str] | Mapping[str, str | Sequence[str] | None]
-
-_MOST_CYCLES = 16_000  # a sheet has 16,384 columns
-_MOST_CELLS = 2 * 10**7
 
 
 def family_list(family: Families | None) -> "list[str | Family]":
@@ -88,23 +85,6 @@ def ancillary_columns(
         return [name for name in covariates.names if name in found]
 
     return {parameter: None if own is None else coefficients(own) for parameter, own in ancillary.items()}
-
-
-def cycle_times(
-    horizon: float, year: float | None, cycle: float | None, draws: int, profiles: int
-) -> np.ndarray:
-    """The start of each cycle of a workbook, from 0 until the horizon is reached."""
-    check_count("draws", draws, 1, 10**6)
-    if cycle is None:
-        cycle = year / 12 if year else horizon / 100
-    check_positive("The cycle", cycle)
-    count = np.ceil(horizon / cycle - 1e-6)
-    if count > _MOST_CYCLES or count * draws * profiles > _MOST_CELLS:
-        raise InputError(
-            f"A workbook holds at most {_MOST_CYCLES:,} cycles and {_MOST_CELLS:,} values, and this would "
-            f"have {count:,.0f} and {count * draws * profiles:,.0f}. Give a longer cycle or fewer draws."
-        )
-    return cycle * np.arange(count + 1)
 
 
 def rounded_down(value: float) -> float:

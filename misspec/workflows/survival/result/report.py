@@ -243,11 +243,7 @@ def _answer(fit: "SurvivalFit", assessment: Assessment) -> Section:
         caption += f" Other covariates {others}, and {fit.observed.name} ignores them."
     pictures = [
         Picture("extrapolation", caption, plot("extrapolation", fit)),
-        Picture(
-            "forest",
-            "The RMST under each model. Hollow marks are models that the data reject.",
-            plot("forest", fit),
-        ),
+        Picture("forest", "The RMST under each model, against the leading interval.", plot("forest", fit)),
     ]
     tables = [_headline(fit, assessment.headline)]
     return Section("Answer", list(_findings(fit, assessment)), tables=tables, pictures=pictures)

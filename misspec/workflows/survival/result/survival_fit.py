@@ -13,6 +13,7 @@ import xarray as xr
 
 from misspec.analysis.report.document import Report, Reportable, Section
 from misspec.analysis.tables import Table, write_csv
+from misspec.analysis.workbook import cycle_times
 from misspec.errors import (
     InputError,
     RunError,
@@ -27,7 +28,7 @@ from misspec.readers.survival import SurvivalData
 from misspec.workflows.check import readings_table
 from misspec.workflows.survival.candidates import candidates_of, counts_of
 from misspec.workflows.survival.comparison import OVERALL, STACKED, Comparison
-from misspec.workflows.survival.options import cycle_times, positive_times
+from misspec.workflows.survival.options import positive_times
 from misspec.workflows.survival.plan import Plan
 from misspec.workflows.survival.result import report, workbook
 from misspec.workflows.survival.result.checks import PredictiveByArm, part_readings, proportionality_reading
@@ -111,7 +112,12 @@ class SurvivalFit(Reportable):
         sound = {name: own for name, own in self.families.items() if own.is_sound}
         if len(self.families) == 1 or not sound:
             return None
-        return Comparison({name: own.loo[0] for name, own in sound.items()}, counts_of(self.plan.arguments()))
+        loo = {}
+        with progress_bar(len(sound), self._progress, "comparison") as bar:
+            for name, own in sound.items():
+                loo[name] = own.loo[0]
+                bar.update()
+        return Comparison(loo, counts_of(self.plan.arguments()))
 
     def _scores(self, name: str) -> dict[str, Any]:
         own, compared = self.families[name], self._compared
@@ -278,8 +284,10 @@ class SurvivalFit(Reportable):
         with progress_bar(len(self.predictive), self._progress, "check") as bar:
             for name, predictive in self.predictive.items():
                 own = self.families[name]
-                is_repeat = own.candidate.is_apart and self.plan.fits_jointly
-                readings[name] = [predictive.reading(), *([] if is_repeat else part_readings(own, self.plan))]
+                readings[name] = [predictive.reading()]
+                # Checks for each arm of a model are worth their room only if the answer rests on it.
+                if name == own.candidate.family_name or name in self.pools[OVERALL]:
+                    readings[name] += part_readings(own, self.plan)
                 bar.update()
         return readings_table(readings, "Checks.")
 

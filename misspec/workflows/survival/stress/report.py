@@ -10,6 +10,7 @@ from misspec.analysis.report.document import Picture, Section, plot
 from misspec.analysis.tables import Table, label, number
 from misspec.errors import listing
 from misspec.studies.result import Result
+from misspec.workflows.survival.candidates import BY_ARM
 from misspec.workflows.survival.comparison import OVERALL
 from misspec.workflows.survival.result.survival_fit import SurvivalFit
 from misspec.workflows.survival.stress.rivals import Rival
@@ -73,6 +74,16 @@ def _grid(table: pd.DataFrame, caption: str) -> Table:
     return Table(grid.rename_axis(index="truth", columns=None).reset_index(), caption)
 
 
+def _grids(table: pd.DataFrame, caption: str) -> Iterator[Table]:
+    """The models by arm have a table of their own, so that neither is too wide to read."""
+    is_apart = table["method"].astype(str).str.endswith(BY_ARM)
+    yield _grid(table[~is_apart], caption)
+    if is_apart.any():
+        apart = table[is_apart]
+        families = apart["method"].astype(str).str.removesuffix(BY_ARM)
+        yield _grid(apart.assign(method=families), f"{caption}, with each family fitted{BY_ARM}")
+
+
 def _verdict(finding: int, total: int) -> str:
     if finding == total:
         return "survives: every one of them finds it"
@@ -84,13 +95,13 @@ def _verdict(finding: int, total: int) -> str:
 def _differences(real: SurvivalFit, families: Sequence[str], horizon: float) -> Iterator[str]:
     """Whether each plausible family finds each difference between profiles in the real data."""
     draws = [real.quantity(family, "rmst", horizon) for family in families]
-    shares = [(1 - real.plan.level) / 2, 0.5, (1 + real.plan.level) / 2]
+    shares = [(1 - real.plan.level) / 2, (1 + real.plan.level) / 2]
     for place, profile in enumerate(real.profiles[1 : 1 + _MOST_CONTRASTS], 1):
-        lower, median, upper = np.transpose([np.quantile(d[:, place] - d[:, 0], shares) for d in draws])
+        lower, upper = np.transpose([np.quantile(d[:, place] - d[:, 0], shares) for d in draws])
         finding = int(max((lower > 0).sum(), (upper < 0).sum()))
         yield (
             f"a difference in RMST for {profile} vs {real.profiles[0]} {_verdict(finding, len(families))} "
-            f"(they put it at {number(median.min())} to {number(median.max())})."
+            f"(their intervals span {number(lower.min())} to {number(upper.max())})."
         )
 
 
@@ -183,10 +194,13 @@ def commentary(
 ) -> list[Section]:
     table = result.evidence[result.evidence["measure"].isin(["relative_bias", "coverage", "rmse"])]
     tables = [
-        _grid(table[table["estimand"].isin(labels)], f"{words} to {real.plan.with_unit(horizon)}")
+        grid
         for quantity, words in _TABULATED.items()
         for horizon in (horizons if quantity == "rmst" else horizons[-1:])
         if (labels := _labels(result, quantity, horizon))
+        for grid in _grids(
+            table[table["estimand"].isin(labels)], f"{words} to {real.plan.with_unit(horizon)}"
+        )
     ]
     pictures = [
         Picture(
