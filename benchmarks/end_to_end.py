@@ -67,8 +67,10 @@ def inside(setup, statement, **options):
 
 
 def trial():
-    if "TRIAL" in os.environ:
-        return os.environ["TRIAL"].split()
+    return os.environ["TRIAL"].split() if "TRIAL" in os.environ else simulated_trial()
+
+
+def simulated_trial():
     rng, path = np.random.default_rng(0), scratch() / "trial.csv"
     arm = rng.integers(3, size=686)
     times, limits = rng.lognormal(2.2 - 0.65 * arm, 1), rng.uniform(1, 7.3, 686)
@@ -125,9 +127,25 @@ def fit():
     )
     theirs = sum(timed("-c", sample, cache=scratch())[0] for _ in range(2))
     return (
-        f"seven families with the report, cold: {command('fit', *trial(), cache=scratch())[0]:.1f} s; two "
+        f"seven families both ways, cold: {command('fit', *trial(), cache=scratch())[0]:.1f} s; two "
         f"cold pm.sample calls {theirs:.1f} s"
     )
+
+
+def evidence():
+    """Set EVIDENCE, like TRIAL, to a trial in years with --life-table, --age and --external."""
+    if "EVIDENCE" in os.environ:
+        given = os.environ["EVIDENCE"].split()
+    else:
+        folder, ages, years = scratch(), np.arange(111), np.arange(7, 27)
+        pd.DataFrame({"age": ages, "mx": 4e-5 * np.exp(0.09 * ages)}).to_csv(folder / "table.csv")
+        counts = {"start": years, "stop": years + 1, "at_risk": 200, "survivors": 185}
+        pd.DataFrame(counts).to_csv(folder / "registry.csv")
+        given = [*simulated_trial(), "--unit", "years", "--life-table", folder / "table.csv", "--age", 55]
+        given += ["--external", folder / "registry.csv"]
+    given += ["--family", "spline-hazard-2", "--horizon", 40]
+    joint, both = (command("fit", *given, *way, cache=scratch())[0] for way in (["--joint"], []))
+    return f"a spline, a life table and a registry, cold: {joint:.1f} s jointly; {both:.1f} s by arm as well"
 
 
 def large_fit():
@@ -154,10 +172,18 @@ def large_fit():
 
 
 def stress():
-    return (
-        "200 replicates of 8 truths and 9 methods, cold: "
-        f"{command('stress', *trial(), cache=scratch())[0]:.0f} s"
-    )
+    """A short run's time is taken from a long one's, and shared among the further fits of single models."""
+    runs = []
+    for replicates in (16, 64):
+        out = scratch()
+        given = ["stress", *trial(), "--replicates", replicates, "--workers", 1, "--out", out]
+        seconds = timed("-m", "misspec", *given, cache=scratch(), cores=ONE_CORE)[0]
+        rows = pd.read_parquet(out / "estimates.parquet")
+        models = rows[~rows["method"].isin(["best by LOO", "stacked", "overall"])]
+        runs.append((seconds, len(models.drop_duplicates(["rival", "replicate", "method"]))))
+    (short, few), (long, many) = runs
+    each = (long - short) / (many - few)
+    return f"{short - few * each:.0f} s to start, cold, and {1000 * each:.1f} ms for each of {many:,} fits"
 
 
 def correct_rows():
@@ -249,6 +275,7 @@ BENCHMARKS = (
     winners_curse,
     survival,
     fit,
+    evidence,
     large_fit,
     stress,
     correct_rows,

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import optimize, stats
 
 import misspec
 from misspec import InputError, SurvivalModel, Truth
@@ -69,8 +69,19 @@ def test_crossing_curves_are_flagged_and_the_headline_covers(crossing):
     assert {("(the arms)", "proportional hazards"), ("weibull", "posterior predictive")} <= set(
         zip(flagged["model"], flagged["check"], strict=True)
     )
-    assert "weibull by arm" not in set(flagged["model"])
+    assert crossing.predictive["weibull by arm"].p_value > 0.05
     assert "The arms differ in shape" in repr(crossing)
+
+
+def test_arms_that_differ_only_in_spread_are_flagged_too():
+    law = Truth("lognormal", meanlog=0.5, sdlog=[0.7, 1.4])
+    result = fit(trial(law, 600, 3), "lognormal", covariates="arm", horizon=20)
+    truth = np.diff(law.rmst(20))[0]
+    overall, joint = (row(result, family, "rmst_difference") for family in ("overall", "lognormal"))
+    assert joint.upper < overall.lower < truth < overall.upper
+    checks = result.checks().frame
+    assert {"proportional hazards", "posterior predictive"} <= set(checks.query("flag != ''")["check"])
+    assert "sensitivity, arm=b" in set(checks.query("model == 'lognormal by arm'")["check"])
 
 
 def test_joint_fits_come_first_and_every_model_is_compared(crossing):
@@ -198,6 +209,18 @@ def test_a_summary_in_a_formula_is_that_of_the_data(formula):
     np.testing.assert_allclose(rows, [[np.polyval(line, 75), 1], [np.polyval(line, 99), 2]])
 
 
+def test_a_centred_age_gives_the_median_that_age_does():
+    options = {"covariates": "I(age - age.mean()) + sex", "profiles": {"age": 75, "sex": 1}, "by": False}
+    result = misspec.fit(misspec.example(), "time", "status", family="exponential", progress=False, **options)
+    lung = misspec.example()
+    x = np.column_stack([np.ones(len(lung)), lung["age"] - 75, lung["sex"] - 1])
+    best = optimize.minimize(
+        lambda b: lung["time"] @ np.exp(x @ b) - (lung["status"] - 1) @ x @ b, [-6, 0, 0], method="Powell"
+    )
+    found = row(result, "exponential", "median")
+    assert found.median == pytest.approx(np.log(2) / np.exp(best.x[0]), abs=0.15 * found.sd)
+
+
 def test_a_term_that_has_no_value_at_a_profile_is_refused():
     with pytest.raises(InputError, match="depends on the other rows"):
         misspec.fit(
@@ -212,6 +235,19 @@ def test_a_coefficients_prior_is_not_scaled_by_rarity():
     )
     spreads = evaluate([model["beta"].owner.inputs[-1]])[0]
     np.testing.assert_allclose(spreads, [2.5, 2.5, 2.5 / 50, 2.5 / age.std()], rtol=1e-3)
+
+
+def test_a_rare_level_with_no_events_has_a_ratio_that_could_be_true():
+    data = trial(Truth("exponential", rate=1), 700, 2).assign(site="large")
+    data.loc[:2, ["time", "event", "site"]] = 0.5, 0, "small"
+    ratio = row(
+        fit(data, "exponential", covariates="site", by=False), "exponential", "hazard_ratio(site[small])"
+    )
+    logs, rate = np.linspace(-15, 5, 2001), data["event"].sum() / data["time"][3:].sum()
+    density = stats.norm.pdf(logs, 0, 2.5) * np.exp(-1.5 * rate * np.exp(logs))
+    exact = np.interp(0.5, density.cumsum() / density.sum(), logs)
+    assert np.log(ratio.median) == pytest.approx(exact, abs=0.15)
+    assert ratio.lower < 1 < ratio.upper
 
 
 def test_a_pool_of_prior_driven_families_is_prior_driven():

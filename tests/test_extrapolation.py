@@ -231,6 +231,27 @@ def test_waning_is_the_integral_of_its_hazard(shape, ratio, start, length):
         )
 
 
+ARM_LAWS = {
+    "exponential": {"rate": [0.5, 0.3]},
+    "weibull": {"shape": [1.4, 0.8], "scale": 2},
+    "gamma": {"shape": 2, "rate": [1, 0.6]},
+    "lognormal": {"meanlog": [0.3, 0.8], "sdlog": 1},
+    "loglogistic": {"shape": 1.5, "scale": [1, 2]},
+    "gompertz": {"shape": [0.2, -0.1], "rate": 0.3},
+    "gengamma": {"mu": [0.3, 0.8], "sigma": 1, "Q": -0.5},
+}
+
+
+@pytest.mark.parametrize("family", ARM_LAWS)
+def test_cure_waning_and_mortality_compose_with_every_family(family):
+    law = Truth(f"{family}-cure", cured=[0.1, 0.3], **ARM_LAWS[family])
+    composed = law.waning(2, 2).with_mortality(misspec.life_table(FLAT), 60, "years")
+    uncured = Curves(family, **ARM_LAWS[family]).survival([2, 9])
+    (control_then, control_now), (treated_then, _) = np.array([[0.1], [0.3]]) * (1 - uncured) + uncured
+    expected = np.exp(-0.9) * control_now * np.array([1, treated_then / control_then])
+    np.testing.assert_allclose(composed.survival(9), expected, rtol=1e-3)
+
+
 def test_a_hazard_function_can_wane_and_change():
     law = Truth([lambda t: 0.4, lambda t: 0.1]).waning(2, 2).changing(5, 2)
     np.testing.assert_allclose(law.survival(6), np.exp([-2.8, -0.2 - 1.2 - 0.8]), rtol=1e-3)
@@ -265,6 +286,22 @@ def test_a_registry_in_another_unit_is_refused(stretch, message):
     )
     with pytest.raises(InputError, match=message):
         plan(TWO_ARMS, covariates="arm", external=counts)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"survivors": [950, 60]}, "More survive than were at risk in row 1"),
+        ({"survivors": [0.55, 0.12]}, "not a count"),
+        ({"stop": [4, 4]}, "The interval is empty or before 0 in row 2"),
+        ({"at_risk": [900, None]}, "has no number in row 2"),
+        ({"arm": ["a", "b"]}, "the arms a, b"),
+    ],
+)
+def test_a_registry_that_would_be_misread_is_refused(columns, message):
+    counts = {"start": [3, 4], "stop": [4, 8], "at_risk": [900, 500], "survivors": [500, 60]}
+    with pytest.raises(InputError, match=f"In the external data: .*{message}"):
+        plan(TWO_ARMS, covariates="arm", external=pd.DataFrame(counts | columns))
 
 
 def test_an_interval_and_an_exact_time_both_count_the_populations_hazard():
@@ -331,6 +368,19 @@ def test_no_spline_that_the_prior_allows_has_survival_rise(family):
     constants = {name: pt.constant(own) for name, own in curves.parameters.items()}
     assert evaluate([model.family.is_law(**constants)])[0].all()
     assert not evaluate([model.family.is_law(**constants | {"gamma2": constants["gamma2"] + 1e3})])[0].any()
+
+
+def test_a_spline_fits_times_so_tied_that_their_quantiles_coincide():
+    data = pd.DataFrame({"time": [1] * 70 + [2] * 20 + [3] * 30, "event": [1] * 100 + [0] * 20})
+    result = fit(data, "spline-hazard-1")
+    assert result.families["spline-hazard-1"].is_sound
+    assert row(result, "spline-hazard-1", "log_knot_1").mean == pytest.approx(np.log(3) / 2)
+
+
+def test_a_workbook_that_is_too_large_is_refused_before_the_data_are_read(capsys, tmp_path):
+    command = "fit absent.csv --time t --event e --horizon 40 --cycle 0.001 --out"
+    assert main([*command.split(), str(tmp_path)]) == 2
+    assert "longer cycle" in capsys.readouterr().err
 
 
 @pytest.mark.slow
