@@ -210,7 +210,7 @@ def test_a_summary_in_a_formula_is_that_of_the_data(formula):
 
 
 def test_a_centred_age_gives_the_median_that_age_does():
-    options = {"covariates": "I(age - age.mean()) + sex", "profiles": {"age": 75, "sex": 1}, "by": False}
+    options = {"covariates": "I(age - age.mean()) + sex", "profiles": {"age": 75, "sex": 1}}
     result = misspec.fit(misspec.example(), "time", "status", family="exponential", progress=False, **options)
     lung = misspec.example()
     x = np.column_stack([np.ones(len(lung)), lung["age"] - 75, lung["sex"] - 1])
@@ -219,6 +219,7 @@ def test_a_centred_age_gives_the_median_that_age_does():
     )
     found = row(result, "exponential", "median")
     assert found.median == pytest.approx(np.log(2) / np.exp(best.x[0]), abs=0.15 * found.sd)
+    assert row(result, "overall", "median").lower <= found.lower  # though one arm has no profile
 
 
 def test_a_term_that_has_no_value_at_a_profile_is_refused():

@@ -343,6 +343,17 @@ def test_averaged_curves_are_the_mean_of_every_subjects_own():
         assert [found.mean, found.sd] == pytest.approx([exact.mean(), exact.std()], abs=0.12 * exact.std())
 
 
+def test_every_option_works_together_by_arm_with_other_covariates():
+    data = TWO_ARMS.assign(age=50 + TWO_ARMS.index % 23, w=0.5 + TWO_ARMS.index % 3)
+    evidence = {"life_table": TABLE, "age": "age", "unit": "years", "wane": (4, 4), "weights": "w"}
+    result = fit(data, "exponential", by="arm", covariates="age", average=True, times=[4, 6], **evidence)
+    survival = result.quantity("exponential", "survival")
+    control, treated = np.median(survival[..., 1] / survival[..., 0], axis=0)
+    controls = data.query("arm == 'a'")
+    rate = controls["w"] @ controls["event"] / (controls["w"] @ controls["time"])
+    assert [control, treated] == pytest.approx([np.exp(-2 * rate)] * 2, rel=0.06)
+
+
 @pytest.mark.parametrize(("scale", "family"), [("hazard", "weibull"), ("odds", "loglogistic")])
 def test_a_straight_spline_is_a_standard_family(scale, family):
     knots = {f"log_knot_{j}": knot for j, knot in enumerate([-1, 0, 1])}

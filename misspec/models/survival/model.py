@@ -282,7 +282,7 @@ class SurvivalModel:
         """The family at some values of the variables. Rows of covariates `x` add a last axis."""
         parameters = {name: np.asarray(values[name], dtype=float) for name in self.family.parameters}
         if x is not None:
-            rows = np.reshape(x, (len(x), -1))
+            rows = np.asarray(x) if np.ndim(x) == 2 else np.reshape(x, (-1, 1))
             parameters = self._shifted(
                 {name: value[..., None] for name, value in parameters.items()},
                 lambda name, columns: np.asarray(values[name]) @ rows[:, columns].T,

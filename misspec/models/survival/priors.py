@@ -87,9 +87,9 @@ class DataScale:
     def event_quantile(self, probability: float) -> Tensor:
         return self._event_time(pt.floor(probability * (self.event.sum() - 1)))
 
-    def log_event_quantile(self, probability: float) -> Tensor:
-        """A quantile of the events' log times, interpolated as R's `quantile` does."""
-        rank = probability * (self.event.sum() - 1)
+    def log_event_quantiles(self, probabilities: np.ndarray) -> Tensor:
+        """Quantiles of the events' log times, interpolated as R's `quantile` does."""
+        rank = pt.constant(probabilities) * (self.event.sum() - 1)
         below, above = (pt.log(self._event_time(own)) for own in (pt.floor(rank), pt.ceil(rank)))
         return below + (rank - pt.floor(rank)) * (above - below)
 

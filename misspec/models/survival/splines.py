@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
@@ -64,7 +65,7 @@ def _rises(gammas: Sequence[Tensor], knots: Sequence[Tensor]) -> Tensor:
 
 def _knot(place: int, count: int, s: DataScale) -> Tensor:
     """A quantile of the events' log times. If ties make two of those equal, the knots are evenly spaced."""
-    quantiles = pt.stack([s.log_event_quantile(j / (count - 1)) for j in range(count)])
+    quantiles = s.log_event_quantiles(np.linspace(0, 1, count))
     evenly = quantiles[0] + pt.maximum(quantiles[-1] - quantiles[0], 1.0) * place / (count - 1)
     return pt.switch((quantiles[1:] - quantiles[:-1]).min() > _LEAST_KNOT_GAP, quantiles[place], evenly)
 
