@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.transforms import ScaledTranslation
 
 from misspec.analysis.plots.fitted import (
     FOLLOW_UP,
@@ -39,12 +40,11 @@ _LABEL_WIDTH = 18
 def _numbers_at_risk(
     axis: Axes, counts: Mapping[str, np.ndarray], ticks: np.ndarray, colours: Mapping[str, str]
 ) -> None:
+    beside = axis.get_yaxis_transform() + ScaledTranslation(-0.29, 0, axis.figure.dpi_scale_trans)
     for row, (profile, numbers) in enumerate(counts.items()):
         for time, count in zip(ticks, numbers, strict=True):
             axis.text(time, row, f"{count:,.0f}", ha="center", va="center", fontsize=8, color=INK)
-        axis.plot(
-            -0.085, row, "s", color=colours[profile], transform=axis.get_yaxis_transform(), clip_on=False
-        )
+        axis.plot(0, row, "s", color=colours[profile], transform=beside, clip_on=False)
     label_rows(axis, list(counts), _LABEL_WIDTH)
     axis.set_title("number at risk", loc="left", fontsize=8, pad=2)
     axis.tick_params(length=0, pad=28, labelbottom=False)

@@ -174,11 +174,13 @@ def zip_plot(result: Scores, estimand: str | None = None, **scenario: Any) -> Fi
     return figure
 
 
-def _cell_text(value: float, is_share: bool, reach: float) -> str:
+def _cell_text(value: float, is_share: bool, reach: float, is_narrow: bool) -> str:
     if np.isnan(value):
         return ""
     if is_share:
         return f"{value:.0%}"
+    if is_narrow and reach > 0.01:  # there is no room for a small value's further decimals
+        return f"{value:z.{max(0, 1 - int(np.floor(np.log10(reach / 2))))}f}"
     return number(value, 2) if abs(value) >= reach / 1000 else "0"
 
 
@@ -213,7 +215,7 @@ def heat_map(
             axis.text(
                 column,
                 row,
-                _cell_text(value, is_coverage, reach),
+                _cell_text(value, is_coverage, reach, is_narrow=len(methods) > 12),
                 ha="center",
                 va="center",
                 fontsize=7.5,
@@ -222,7 +224,7 @@ def heat_map(
         label_rows(axis, rows)
         axis.set_xticks(
             range(len(methods)),
-            [wrapped(name, 16, 3) for name in methods],
+            [wrapped(name, 20, 3) for name in methods],
             rotation=35,
             ha="right",
             rotation_mode="anchor",
