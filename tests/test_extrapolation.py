@@ -402,10 +402,11 @@ def test_flexsurvs_likelihoods_and_hazard_ratios_are_matched(reference):
 
 @pytest.mark.slow
 def test_survextraps_estimates_lie_inside_our_intervals_and_move_the_same_way(reference):
-    found = published.survextrap(reference, "spline-hazard-2")
+    found = published.survextrap(reference)
     assert found["theirs"].between(found["lower"], found["upper"]).all(), found
     width = found["upper"] - found["lower"]
     assert width["control to 20, with the registry"] < width["control to 20"]
+    assert found["median"]["control to 20, with the registry"] > found["median"]["control to 20"]
     assert found["median"]["gain to 20, waning from 5 to 6"] < found["median"]["gain to 20, with both"]
 
 
