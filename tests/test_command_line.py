@@ -151,7 +151,7 @@ def test_help_refusals_and_correct_need_neither_pymc_nor_jax(arguments, message)
 
 
 def test_an_error_in_a_sentence_cannot_cost_the_tables(monkeypatch, capsys):
-    monkeypatch.setattr("misspec.workflows.survival.fit_report._findings", lambda *_: 1 / 0)
+    monkeypatch.setattr("misspec.workflows.survival.result.report._findings", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         main([*FIT_LUNG, "--draws", "2"])
     assert {"summary.csv", "comparison.csv", "curve_draws.csv"} <= {
@@ -174,6 +174,7 @@ def test_a_second_fit_leaves_nothing_of_the_first():
     assert {path.name for path in Path("out").glob("[!.]*")} == {
         "summary.csv",
         "comparison.csv",
+        "headline.csv",
         "report.html",
         "figures",
         "notes.txt",
