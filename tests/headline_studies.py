@@ -1,6 +1,6 @@
 """Studies of the answer that `fit` leads with, which the benchmarks run at full size.
 
-They score it as `stress` does, on trials from known laws. That is some fifty times as quick as calling `fit`.
+They score it as `stress` does, on trials from known laws. That is far quicker than calling `fit` on each.
 """
 
 import numpy as np
