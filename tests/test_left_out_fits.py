@@ -9,9 +9,9 @@ import misspec
 from examples import measure, run
 from misspec import InputError, Truth, performance, plots
 from misspec.analysis.performance.estimand import Estimand
-from misspec.analysis.performance.scores import Scores
 from misspec.analysis.report.study import study_report
-from misspec.workflows.survival import stress_report
+from misspec.analysis.trials.characteristics import Characteristics
+from misspec.workflows.survival.stress import report as stress_report
 
 NOISE = stats.norm.ppf((np.arange(100) + 0.5) / 100)
 RECORD = {
@@ -48,15 +48,15 @@ def limits_alone(mean, **columns):
 
 def scores(*tables, names=(), outputs=()):
     estimates = pd.concat(tables, ignore_index=True)
-    return Scores(estimates, list(names), 0.95, {"b": Estimand("b")}, outputs)
+    return Characteristics(estimates, list(names), 0.95, {"b": Estimand("b")}, outputs)
 
 
 def report(result):
-    return study_report(result, RECORD, [], [], [], None)
+    return study_report(result, RECORD, [], [], None)
 
 
 def findings(result):
-    return " ".join(report(result).findings)
+    return " ".join(line for section in report(result).sections for line in section.findings)
 
 
 def found(table, **options):
@@ -99,7 +99,7 @@ def test_a_trial_with_no_answer_makes_no_decision_and_rejects_nothing():
     for name in ("decision_rate", "rejection_rate"):
         assert (measure(result, name).value, measure(result, name).replicates) == (successes / 200, 200)
     assert measure(result, "bias").replicates == len(answerable)
-    assert f"met in {successes / 200:.1%} of trials" in " ".join(result._report().findings)
+    assert f"the power is {successes / 200:.1%}" in repr(result)
 
 
 def test_a_dropped_replicate_is_no_trial():

@@ -14,6 +14,7 @@ import pytest
 import misspec
 from examples import assert_same, exponential, normal_sample, t_interval, weibull_times
 from misspec import InputError, Method, Study
+from misspec.analysis.report.document import versions
 from misspec.studies.storage.fingerprint import fingerprint
 
 STORED = Path(__file__).parent / "stored"
@@ -211,7 +212,9 @@ def test_a_result_stored_in_any_format_opens_whole(version):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_folder_in_any_format_resumes_unless_its_study_has_changed(version, tmp_path):
+def test_a_folder_in_any_format_resumes_unless_its_study_has_changed(version, tmp_path, monkeypatch):
+    later = versions() | {"misspec": "a later release"}
+    monkeypatch.setattr("misspec.studies.study.versions", lambda: later)
     out = shutil.copytree(STORED / f"format-{version}", tmp_path / "out")
     with pytest.raises(InputError, match="differs in method 'spike-slab'"):
         run(misspec.winners_curse_study("near-threshold", prior_xi=0.3), 10, out=out)

@@ -7,6 +7,7 @@ from misspec.models.survival.families import FAMILIES, Family
 from misspec.models.survival.flexible import cure, get_family, piecewise, weibull_mixture
 from misspec.models.survival.model import SurvivalModel
 from misspec.models.survival.priors import DataScale
+from misspec.models.survival.splines import spline
 
 __all__ = [
     "FAMILIES",
@@ -21,5 +22,6 @@ __all__ = [
     "piecewise",
     "sites",
     "spike_slab",
+    "spline",
     "weibull_mixture",
 ]

@@ -8,10 +8,11 @@ from misspec.analysis.plots.effects import (
     interval_lengths,
     spike_slab,
 )
-from misspec.analysis.plots.forest import forest
+from misspec.analysis.plots.headline import extrapolation, forest
 from misspec.analysis.plots.measures import against, heat_map, lollipop, zip_plot
 from misspec.analysis.plots.posteriors import curves, posteriors
-from misspec.analysis.plots.survival import hazards, predictive, survival
+from misspec.analysis.plots.sites import sites
+from misspec.analysis.plots.survival import cumulative_hazards, hazards, predictive, reconstruction, survival
 from misspec.analysis.plots.trials import power, stopping
 
 __all__ = [
@@ -19,8 +20,10 @@ __all__ = [
     "against",
     "calibration",
     "corrected",
+    "cumulative_hazards",
     "curves",
     "diagnostics",
+    "extrapolation",
     "forest",
     "hazards",
     "heat_map",
@@ -32,6 +35,8 @@ __all__ = [
     "predictive",
     "rank",
     "rank_ecdf",
+    "reconstruction",
+    "sites",
     "spike_slab",
     "stopping",
     "survival",

@@ -160,7 +160,7 @@ class Combination(Reportable):
         return Section("", self._findings(), self.understood, tables=[self._pooled_table()])
 
     def _report(self) -> Report:
-        forest = Picture("forest", "Each site, and the pooled effect under each model.", plot("forest", self))
+        forest = Picture("forest", "Each site, and the pooled effect under each model.", plot("sites", self))
         hierarchy = (
             "In the hierarchy, site effects are normal about the pooled effect. That has a Cauchy prior or, "
             "in the conditional model, a normal one. Their SD has a half-Cauchy prior."

@@ -23,8 +23,8 @@ _APART = 0.17
 
 
 @styled
-def forest(combination: Any) -> Figure:
-    """Each site's own and shrunken effect, and below them each model's pooled effect with its set."""
+def sites(combination: Any) -> Figure:
+    """A forest plot: each site's own and shrunken effect, and below them each model's pooled effect."""
     if not hasattr(combination, "pooled_set"):
         raise InputError("This figure needs a result of `combine`.")
     sites, pooled = combination.sites, combination.table
