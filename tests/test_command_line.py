@@ -122,7 +122,7 @@ def test_correct_writes_the_fixed_columns():
     [
         ("--help", "usage"),
         ("fit --help", "usage"),
-        ("run nothing", "neither a file nor a built-in study (survival, winners-curse)"),
+        ("run nothing", "neither a file nor a built-in study (survival, winners-curse, replication)"),
         ("run broken.py", "SyntaxError"),
         ("run survival --replicates 0", "whole number"),
         ("fit missing.csv --time t --event e", "no file missing.csv"),

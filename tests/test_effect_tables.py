@@ -132,7 +132,8 @@ def test_the_files_own_p_decides_significance_and_refines_a_rounded_se(rounded):
     clean, found = (correct(own, 5e-8).table for own in (table, rounded(table)))
     assert list(found["snp"]) == list(table["snp"][table["p"] < 5e-8])
     np.testing.assert_allclose(found["naive_se"], clean["se"], rtol=0.011)
-    np.testing.assert_allclose(found["bayes_mean"], clean["bayes_mean"], rtol=0.04)
+    # Each table has its own chain for the prior, whose Monte Carlo error is up to 0.07 SE in a mean.
+    assert (abs(found["bayes_mean"] - clean["bayes_mean"]) < 3 * 2**0.5 * 0.07 * clean["se"]).all()
 
 
 def test_an_se_that_rounds_to_zero_comes_from_the_p_value(corrected):

@@ -165,6 +165,12 @@ def test_a_study_scores_the_arm_that_each_method_chose():
     assert result.replay(0, "shrunk").posterior["effect"].shape[2] == 3
 
 
+def test_a_tie_leaves_only_the_simultaneous_interval():
+    reach = stats.norm.isf((1 - 0.995**0.5) / 2)
+    assert BestOfK().hybrid([1, 1], 1).answer == pytest.approx((1, 1 - reach, 1 + reach))
+    assert BestOfK().conditional([1, 1], 1).answer[1:] == (-np.inf, np.inf)
+
+
 def test_an_arm_that_does_not_exist_is_refused():
     with pytest.raises(InputError, match="chosen arm 'd' is no position"):
         run(lambda rng: ({"y": 1}, {"effect": {"a": 0, "b": 1}}), lambda y: {"effect": Chosen("d", y)}, 2)

@@ -163,6 +163,10 @@ def test_an_honest_table_is_not_refused(rows, mean, sd, share, is_cut, sides):
     assert seen is None or seen.critical <= test.critical + 1e-9
 
 
+def test_stated_hits_of_which_none_is_significant_give_an_empty_table():
+    assert of_z([0.2, 0.3], table="hits").table.empty
+
+
 def test_the_order_of_the_rows_does_not_matter():
     z = np.random.default_rng(0).normal(0, 2, 50)
     np.testing.assert_allclose(of_z(z).table["bayes_mean"], of_z(z[::-1]).table["bayes_mean"][::-1])

@@ -233,7 +233,7 @@ def test_each_arm_has_a_curve_of_its_own():
         for (arm, place), truth in np.ndenumerate(law.survival(times))
     )
     elements = {e.label: e for arm in "01" for t in times for e in [Estimand("survival", (arm, str(t)))]}
-    result = Scores(estimates.reset_index(drop=True), [], 0.95, elements, [])
+    result = Characteristics(estimates.reset_index(drop=True), [], 0.95, elements, [])
     table = result.curve_mse()
     assert table["estimand"].tolist() == ["survival[0]", "survival[1]"]
     assert table[["value", "replicates"]].values.ravel() == pytest.approx([0.05, 2, 0.1, 2])

@@ -169,6 +169,15 @@ def test_the_report_of_a_study_with_rules_has_a_protocols_tables(result, tmp_pat
     assert {"power-mu.png", "stopping.png"} <= {path.name for path in (tmp_path / "figures").iterdir()}
 
 
+def test_a_scenario_may_have_any_name_that_a_protocol_might_use(tmp_path):
+    scenarios = {"look": [1, 2]} | dict.fromkeys(("cause", "cell", "header", "is_null", "null", "row"), 1)
+    design = sequential(z_test, [50, 100], {"mu": Rule(above=0)})
+    result = Study(lambda rng, **_: trial(rng, 0), {"looks": design}, scenarios).run(200, **QUIET)
+    result.save(tmp_path)
+    assert "type I error is at most" in (tmp_path / "report.html").read_text()
+    assert result.across()["value"].between(0, 0.1).all()
+
+
 def test_the_cluster_sandwich_is_that_of_gee():
     methods = {
         how: misspec.robust(poisson_regression, how, cluster="clinic")

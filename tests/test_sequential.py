@@ -39,7 +39,7 @@ def assert_published(table):
 def test_the_published_four_looks():
     result, table = beside_published("four_looks", 600, workers=1)
     assert_published(table)
-    by_look = result.stopping().query("delta == 7 and cause == 'success'")
+    by_look = result.stopping().query("delta == 7 and stopped_for == 'success'")
     np.testing.assert_allclose(by_look["value"], SUCCESS_BY_LOOK, atol=3 * 0.5 / 600**0.5)
     assert result.stopping().groupby("delta")["value"].sum().tolist() == pytest.approx([1, 1, 1])
     early = result.performance("bias", subgroup="stopped_at == 1").set_index("delta")["value"]

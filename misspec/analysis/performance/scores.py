@@ -23,6 +23,7 @@ from misspec.analysis.performance.table import (
 from misspec.analysis.tables import Table, label, number, with_error
 from misspec.errors import InputError, as_list, check_choice, known_options, listing
 
+HEADER, CELL, _PLACE = "table header", "table cell", "table place"  # which no scenario is called
 _HEADLINE = ("bias", "rmse", "coverage", "width", "decision_rate", "futility_rate")
 
 
@@ -218,23 +219,17 @@ class Scores:
         return self.tabulate(long[long["estimand"].isin(chosen)] if chosen else long)
 
     def side_by_side(self, cells: pd.DataFrame, caption: str) -> Table:
-        """Rows with a `header` and the text of a `cell`, with a line for each scenario and method."""
+        """Rows with a HEADER and the text of a CELL, with a line for each scenario and method."""
         keys = [*self.varying, *(["method"] if len(self.methods) > 1 or not self.varying else [])]
-        order = self.scenarios.reset_index(names=" place")
+        order = self.scenarios.reset_index(names=_PLACE)
         cells = (
-            cells.merge(order, on=self.scenario_names)
-            if self.scenario_names
-            else cells.assign(**{" place": 0})
+            cells.merge(order, on=self.scenario_names) if self.scenario_names else cells.assign(**{_PLACE: 0})
         )
         rows: dict[tuple[int, int], dict[str, str]] = {}
         for record in cells.to_dict("records"):
-            place = record[" place"], self.methods.index(record["method"])
-            rows.setdefault(place, {key: label(record[key]) for key in keys})[record["header"]] = record[
-                "cell"
-            ]
-        wide = pd.DataFrame(
-            [rows[place] for place in sorted(rows)], columns=[*keys, *cells["header"].unique()]
-        )
+            place = record[_PLACE], self.methods.index(record["method"])
+            rows.setdefault(place, {key: label(record[key]) for key in keys})[record[HEADER]] = record["cell"]
+        wide = pd.DataFrame([rows[place] for place in sorted(rows)], columns=[*keys, *cells[HEADER].unique()])
         return Table(wide.fillna(""), caption)
 
     def tabulate(self, long: pd.DataFrame, caption: str = "Monte Carlo SEs are in brackets.") -> Table:

@@ -47,17 +47,19 @@ def stopping(result: Characteristics, **scenario: Any) -> Figure:
     """The share of trials that stop at each look: success from the left, and futility from the right."""
     check_kind("The result", result, Characteristics, "that of a study")
     shares = result.select(result.stopping(), **scenario)
-    shares = shares.assign(row=result.scenario_texts(shares))
-    rows, last = list(shares["row"].unique())[:_MOST_ROWS], shares["look"].max()
+    shares = shares[["method", "stopped_at", "stopped_for", "value"]].assign(
+        row=result.scenario_texts(shares)
+    )
+    rows, last = list(shares["row"].unique())[:_MOST_ROWS], shares["stopped_at"].max()
     ends = [("success", look) for look in range(1, last + 1)]
     ends += [("neither", 0), *(("futility", look) for look in range(last, 0, -1))]
-    shares["look"] = shares["look"].where(shares["cause"] != "neither", 0)
+    shares["stopped_at"] = shares["stopped_at"].where(shares["stopped_for"] != "neither", 0)
     groups = dict(list(shares.groupby("method", sort=False))[:_MOST_PANELS])
     figure, axes = panels(list(groups), "share of trials", "", 2, max(height_of_rows(rows), 1.3), sharey=True)
     keys = {}
     for axis, table in zip(axes, groups.values(), strict=True):
         wide, left = (
-            table.pivot(index="row", columns=["cause", "look"], values="value").reindex(rows),
+            table.pivot(index="row", columns=["stopped_for", "stopped_at"], values="value").reindex(rows),
             np.zeros(len(rows)),
         )
         for cause, look in (end for end in ends if end in wide and wide[end].any()):

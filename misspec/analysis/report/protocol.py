@@ -1,11 +1,12 @@
 """A design's operating characteristics, as a protocol gives them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
 from misspec.analysis.performance.findings import withheld
-from misspec.analysis.performance.scores import cell_text
+from misspec.analysis.performance.scores import CELL, HEADER, cell_text
 from misspec.analysis.report.document import Picture, Section, plot
 from misspec.analysis.tables import Table, number, with_error
 from misspec.analysis.trials.characteristics import Characteristics
@@ -24,9 +25,9 @@ _MOST_FINDINGS = 8
 
 
 def _rates(result: Characteristics) -> pd.DataFrame:
-    """Each rule's rate of success, and whether the cell `is_null` or `is_real` in every replicate."""
+    """Each rule's rate of success, and whether the cell `is null` or `is real` in every replicate."""
     keys = [*result.scenario_names, "method", "estimand"]
-    kinds = result.ruled.groupby(keys, sort=False, dropna=False)[["is_null", "is_real"]].all().reset_index()
+    kinds = result.ruled.groupby(keys, sort=False, dropna=False)[["is null", "is real"]].all().reset_index()
     return result.performance("decision_rate").merge(kinds, on=keys)
 
 
@@ -34,26 +35,30 @@ def _per_cent(row: dict) -> str:
     return cell_text(row | {name: 100 * row[name] for name in ("value", "mcse", "ok_value")})
 
 
+def _cells(rows: pd.DataFrame, headers: Any, texts: Any) -> pd.DataFrame:
+    return rows.assign(**{HEADER: headers, CELL: texts})
+
+
 def _main_table(result: Characteristics, rates: pd.DataFrame) -> Table:
     is_one = rates["estimand"].nunique() == 1
-    marks = rates["is_null"].map({True: " *", False: ""})
+    marks = rates["is null"].map({True: " *", False: ""})
     headers = "Success" if is_one else "Success: " + rates["estimand"]
-    parts = [rates.assign(header=headers, cell=list(map(_per_cent, rates.to_dict("records"))) + marks)]
+    parts = [_cells(rates, headers, list(map(_per_cent, rates.to_dict("records"))) + marks)]
     if rates.groupby("method")["estimand"].nunique().max() > 1:
         whole = result.across()
         parts.append(
-            whole.assign(
-                header=whole["measure"].map(_HEADERS), cell=list(map(_per_cent, whole.to_dict("records")))
-            )
+            _cells(whole, whole["measure"].map(_HEADERS), list(map(_per_cent, whole.to_dict("records"))))
         )
     if result.designs:
         ends = result.performance()
         ends = ends[ends["measure"].isin(list(_HEADERS)) & ends["method"].isin(list(result.designs))]
+        if not any(any(design.futility) for design in result.designs.values()):
+            ends = ends[ends["measure"] != "futility_rate"]
         ends = ends.drop_duplicates([*result.scenario_names, "method", "measure"])
         cells = [
             (_per_cent if "rate" in row["measure"] else cell_text)(row) for row in ends.to_dict("records")
         ]
-        parts.append(ends.assign(header=ends["measure"].map(_HEADERS), cell=cells))
+        parts.append(_cells(ends, ends["measure"].map(_HEADERS), cells))
     caption = "Per cent of trials, with Monte Carlo SEs in brackets."
     return result.side_by_side(
         pd.concat(parts), caption + " * The null holds, so this is a type I error." * marks.any()
@@ -63,14 +68,13 @@ def _main_table(result: Characteristics, rates: pd.DataFrame) -> Table:
 def _by_look(result: Characteristics) -> Table:
     shares = result.stopping()
     shares = shares[
-        shares.groupby(["look", "cause"])["value"].transform("any") & (shares["cause"] != "neither")
+        shares.groupby(["stopped_at", "stopped_for"])["value"].transform("any")
+        & (shares["stopped_for"] != "neither")
     ]
-    shares = shares.sort_values(["cause", "look"], ascending=[False, True], kind="stable")
-    headers = shares["cause"].str.capitalize() + " at look " + shares["look"].astype(str)
+    shares = shares.sort_values(["stopped_for", "stopped_at"], ascending=[False, True], kind="stable")
+    headers = shares["stopped_for"].str.capitalize() + " at look " + shares["stopped_at"].astype(str)
     cells = list(map(with_error, 100 * shares["value"], 100 * shares["mcse"]))
-    return result.side_by_side(
-        shares.assign(header=headers, cell=cells), "Per cent of trials that stop at each look."
-    )
+    return result.side_by_side(_cells(shares, headers, cells), "Per cent of trials that stop at each look.")
 
 
 def _rate(result: Characteristics, row: pd.Series, is_one: bool) -> str:
@@ -82,13 +86,13 @@ def _rate(result: Characteristics, row: pd.Series, is_one: bool) -> str:
 
 def _sentences(result: Characteristics, method: str, rates: pd.DataFrame) -> Iterator[str]:
     is_one, firm = rates["estimand"].nunique() == 1, rates[rates["caveat"] == ""].dropna(subset="value")
-    nulls, clauses = firm[firm["is_null"]], []
+    nulls, clauses = firm[firm["is null"]], []
     if len(nulls):
         bound = "is" if len(nulls) == 1 else "is at most"
         clauses.append(
             f"the type I error {bound} {_rate(result, nulls.loc[nulls['value'].idxmax()], is_one)}"
         )
-    others = {"the power": firm["is_real"], "the chance of success": ~firm["is_null"] & ~firm["is_real"]}
+    others = {"the power": firm["is real"], "the chance of success": ~firm["is null"] & ~firm["is real"]}
     for name, rows in ((name, firm[flags]) for name, flags in others.items() if flags.any()):
         ends = [
             _rate(result, rows.loc[i], is_one)

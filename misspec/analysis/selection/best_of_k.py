@@ -31,8 +31,9 @@ def _effects_at(tails: np.ndarray, lead: np.ndarray, reach: np.ndarray | None) -
     ends = (-10 - 40 / lead, 10.0) if reach is None else (-reach, reach - 1e-9)
     with np.errstate(all="ignore"):
         found = find_root(excess, ends, args=(tails, lead, np.inf if reach is None else reach))
-    is_tied = lead == _TIED
-    return np.where(is_tied, -np.inf if reach is None else -reach, found.x)
+    # Counts can tie exactly, and a tie says nothing. That leaves only the interval that needs no winner.
+    after_a_tie = np.array([[np.nan], [-np.inf], [np.inf]]) if reach is None else np.sign(tails - 0.5) * reach
+    return np.where(lead == _TIED, after_a_tie, found.x)
 
 
 def conditional_limits(lead: np.ndarray, level: float) -> np.ndarray:

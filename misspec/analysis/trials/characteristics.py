@@ -44,7 +44,7 @@ class Characteristics(Scores):
 
     @cached_property
     def ruled(self) -> pd.DataFrame:
-        """The rows that have a rule. `is_null` says if a success would be false, and `is_real` if true."""
+        """The rows that have a rule. `is null` says if a success would be false, and `is real` if true."""
         rows = self.estimates[self.estimates["status"] != "dropped"]
         is_ruled, is_null = np.zeros((2, len(rows)), bool)
         truth = rows["truth"].to_numpy()
@@ -52,7 +52,7 @@ class Characteristics(Scores):
         for (method, estimand), places in groups.items():
             if (rule := self.rule_of(method, estimand)) and rows["decision"].iloc[places].notna().any():
                 is_ruled[places], is_null[places] = True, rule.is_false_of(truth[places])
-        return rows.assign(is_null=is_null, is_real=~is_null & ~np.isnan(truth))[is_ruled]
+        return rows.assign(**{"is null": is_null, "is real": ~is_null & ~np.isnan(truth)})[is_ruled]
 
     def _of_family(self, rows: pd.DataFrame, estimands: str | Sequence[str] | None) -> pd.DataFrame:
         """The rows of some elements, or of whole vectors."""
@@ -72,8 +72,8 @@ class Characteristics(Scores):
         """For each fit. A rate is missing where no estimand is of its kind."""
         rows, keys = self.with_rules(estimands), [*self.scenario_names, "method", "replicate"]
         success = rows["decision"].fillna(False).astype(bool)
-        flags = {"null": rows["is_null"], "real": rows["is_real"], "false": success & rows["is_null"]}
-        flags |= {"true": success & rows["is_real"], "missed": ~success & rows["is_real"]}
+        flags = {"null": rows["is null"], "real": rows["is real"], "false": success & rows["is null"]}
+        flags |= {"true": success & rows["is real"], "missed": ~success & rows["is real"]}
         some = pd.DataFrame(flags).groupby([rows[key] for key in keys], sort=False, dropna=False).any()
         has_nulls = some["null"].groupby(keys[:-1], dropna=False).transform("any")
         rates = some["false"], some["true"], ~some["missed"]
@@ -135,7 +135,7 @@ class Characteristics(Scores):
     performance.__doc__, performance.__wrapped__ = Scores.performance.__doc__, Scores.performance  # type: ignore[attr-defined]
 
     def stopping(self) -> pd.DataFrame:
-        """The share of all trials that stop at each `look`, for each `cause`, with its Monte Carlo SE."""
+        """The share of all trials that stop at each look, for each cause, with its Monte Carlo SE."""
         if not self.designs:
             raise InputError("No method takes looks. Make one with `misspec.sequential`.")
         keys = [*self.scenario_names, "method"]
@@ -150,9 +150,9 @@ class Characteristics(Scores):
             for look, cause in ends:
                 flags = (rows.get("stopped_at") == look) & (rows.get("stopped_for") == cause)
                 shares = mean_by(rows[keys].assign(flag=flags), keys, "flag")
-                parts.append(shares.assign(look=look, cause=cause or "neither"))
+                parts.append(shares.assign(stopped_at=look, stopped_for=cause or "neither"))
         table = pd.concat(parts).sort_index(kind="stable", ignore_index=True)
-        return table[[*keys, "look", "cause", "value", "mcse", "replicates"]]
+        return table[[*keys, "stopped_at", "stopped_for", "value", "mcse", "replicates"]]
 
     def power_table(self, measure: str = "decision_rate") -> pd.DataFrame:
         """A rate of success, in the cells where some success would be true."""
@@ -161,7 +161,7 @@ class Characteristics(Scores):
             return table
         keys = [*self.scenario_names, "method", "estimand"]
         rows = self.with_rules(None)
-        return table.merge(rows.loc[~rows["is_null"], keys].drop_duplicates(), on=keys)
+        return table.merge(rows.loc[~rows["is null"], keys].drop_duplicates(), on=keys)
 
     @known_options
     def sample_size(

@@ -123,17 +123,17 @@ def threshold_for(
         )
     design = result.designs[method] if stops == {True} else None
     for text, own in rows.groupby(result.scenario_texts(rows), sort=False):
-        if not own["is_null"].any():
+        if not own["is null"].any():
             continue
         column = "peak_probability" if design else "probability"
         each = [
             _evidence(part, None if design else result.rule_of(method, str(name)), column)
             for name, part in own.groupby("estimand")
         ]
-        evidence = pd.concat(each).where(own["is_null"], 0).groupby(own["replicate"]).max()
+        evidence = pd.concat(each).where(own["is null"], 0).groupby(own["replicate"]).max()
         threshold = Threshold.of(evidence.to_numpy(), alpha, str(text))
         if design and threshold.upper > design.leading[1].probability:
-            is_early = own["is_null"] & own["decision"] & (own["stopped_at"] < len(design.success))
+            is_early = own["is null"] & own["decision"] & (own["stopped_at"] < len(design.success))
             runner, index = live(own[result.scenario_names].iloc[0].to_dict())
             later = _continued(runner, method, index, own.loc[is_early, "replicate"].unique())
             threshold = Threshold.of(

@@ -27,16 +27,14 @@ def _ends(name: str, first: np.ndarray, second: np.ndarray) -> dict[str, np.ndar
 
 def _conditional_columns(
     estimate: np.ndarray, se: np.ndarray, test: Significance, level: float
-) -> dict[str, np.ndarray]:
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The point estimates, and the limits."""
     size, factor = np.abs(estimate / se), np.sign(estimate) * se
     mean, *ends = conditional.flat_prior_summary(test, size, level).T * factor
     mode = conditional.mode(test, size) * factor
-    return (
-        {"conditional_mean": mean, "conditional_mode": mode, "conditional_compromise": (mean + mode) / 2}
-        | _ends("conditional", *ends[:2])
-        | _ends("conditional_tail", *ends[2:])
-        | _ends("inversion", *np.array(conditional.inversion(test, size, level)) * factor)
-    )
+    points = {"conditional_mean": mean, "conditional_mode": mode, "conditional_compromise": (mean + mode) / 2}
+    limits = _ends("conditional", *ends[:2]) | _ends("conditional_tail", *ends[2:])
+    return points, limits | _ends("inversion", *np.array(conditional.inversion(test, size, level)) * factor)
 
 
 def _combined_columns(
@@ -121,8 +119,8 @@ def answers_for(
             bar.update(len(chunk))
     back = np.argsort(order)
     columns = {"naive_estimate": estimate, "naive_se": se, "naive_z": z}
-    columns |= _ends("naive", estimate - reach, estimate + reach)
-    columns |= _conditional_columns(estimate, true_se, true_test, level)
+    points, limits = _conditional_columns(estimate, true_se, true_test, level)
+    columns |= points | _ends("naive", estimate - reach, estimate + reach) | limits
     columns |= {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
     log_bound = log_bayes_factor_bound(estimate / true_se, test.sides)
     columns |= {"bayes_factor_bound": np.exp(log_bound), "log10_bayes_factor_bound": log_bound / np.log(10)}

@@ -81,11 +81,12 @@ def learnt(
         taken = f"hits alone, {taken}" if seen.alpha < 1.001 * test.alpha else f"a part of the tests, {taken}"
     is_scan = is_complete and len(z) >= FEWEST_IN_A_SCAN and not effects.experiments
     found = Beliefs(EffectPrior.default(), [], Inflation.of(z) if is_scan else None, intercept)
-    if selection == "redraw-data" and not is_complete:  # which says nothing of how common each effect is
+    is_seen = seen.passes(z) if seen else np.broadcast_to(True, len(z))
+    # Results that were each pursued until significant say nothing of how common an effect is.
+    if not is_seen.any() or (selection == "redraw-data" and not is_complete):
         return replace(
             found, words=[f"The rows are taken for {taken}. The prior is the default: {found.prior}."]
         )
-    is_seen = seen.passes(z) if seen else np.broadcast_to(True, len(z))
     kept = slice(None) if is_seen.all() else is_seen
     prior = EffectPrior.learn(
         effects.estimate[kept], found.true_se(effects.se[kept]), deflated(seen, intercept)

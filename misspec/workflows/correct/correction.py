@@ -131,7 +131,7 @@ class Correction(Reportable):
 
     def _write_tables(self, folder: Path) -> None:
         write_csv(self.table, folder / "corrected.csv")
-        if len(self.table) < len(self._effects.se) <= _MOST_SAVED_ROWS and not self._beliefs.repeated:
+        if max(len(self.table), 1) < len(self._effects.se) <= _MOST_SAVED_ROWS and not self._beliefs.repeated:
             write_csv(self.all_rows, folder / "all_rows.csv")
         if self.best is not None:
             write_csv(self.best, folder / "best.csv")
