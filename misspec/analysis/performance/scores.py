@@ -228,7 +228,7 @@ class Scores:
         rows: dict[tuple[int, int], dict[str, str]] = {}
         for record in cells.to_dict("records"):
             place = record[_PLACE], self.methods.index(record["method"])
-            rows.setdefault(place, {key: label(record[key]) for key in keys})[record[HEADER]] = record["cell"]
+            rows.setdefault(place, {key: label(record[key]) for key in keys})[record[HEADER]] = record[CELL]
         wide = pd.DataFrame([rows[place] for place in sorted(rows)], columns=[*keys, *cells[HEADER].unique()])
         return Table(wide.fillna(""), caption)
 

@@ -164,7 +164,14 @@ class _Reader:
         if not p.are_two_sided(z):
             self.notes.append(f"{p.column!r} is one-sided, and is used only where there is no SE.")
             return se
-        sizes = p.judged(z, self.test, bool(self.layout), self.tally)
+        # If only the SEs are coarse, weak rows are mended too, or their SEs would set them apart.
+        sample = np.flatnonzero(np.isfinite(z[:_SAMPLED]) & (z[:_SAMPLED] != 0))
+        estimate_unit, se_unit = (
+            last_places(np.abs(own[sample])).min(initial=1) for own in (self.estimate, se)
+        )
+        sizes = p.judged(
+            z, self.test, 0.02 if se_unit > 30 * estimate_unit else 1, bool(self.layout), self.tally
+        )
         if not (count := int(np.isfinite(sizes).sum())):
             return se
         self.notes.append(

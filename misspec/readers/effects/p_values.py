@@ -11,7 +11,6 @@ from misspec.errors import InputError
 from misspec.readers.effects.cells import last_places
 from misspec.readers.table import Tally, UserTable
 
-_WEAKEST = 1.0  # a |z| below which rounding says more than the p-value does
 _TOLERANCE = 0.01
 _FAR_RATIO, _FAR_GAP = 4.0, 3.0  # between two z that cannot be of one test
 _FILLED = 0.9  # a column with more of its cells filled has a gap only where the test failed
@@ -89,15 +88,20 @@ class PValues:
         is_cap = is_usual_cap or 2.2e-16 <= extreme < 2.23e-16 or (values == extreme).sum() > 1
         return (least <= sizes) & ((sizes <= most) | (is_cap & (values == extreme)))
 
-    def judged(self, z: np.ndarray, test: Significance, is_a_programs: bool, tally: Tally) -> np.ndarray:
-        """Each |z| as its p-value has it, or NaN where z stands. Rows that contradict theirs are left out."""
-        sizes, weakest = np.abs(z), 2 * ndtr(-_WEAKEST)
+    def judged(
+        self, z: np.ndarray, test: Significance, least: float, is_a_programs: bool, tally: Tally
+    ) -> np.ndarray:
+        """Each |z| as its p-value has it, or NaN where z stands. Rows that contradict theirs are left out.
+
+        Below a |z| of `least`, the estimate's rounding says more than the p-value does.
+        """
+        sizes, weakest = np.abs(z), 2 * ndtr(-least)
         is_missing = np.isnan(self.values)
         is_missing[self.unreadable] = False
         if is_a_programs or is_missing[tally.used].mean() < 1 - _FILLED:
             tally.leave_out(is_missing & (sizes > test.critical), f"with no {self.column} beside a large z")
         is_small = self.values > -np.log10(weakest) if self.is_log else self.values < weakest
-        rows = np.flatnonzero(tally.used & np.isfinite(sizes) & (is_small | (sizes > _WEAKEST)))
+        rows = np.flatnonzero(tally.used & np.isfinite(sizes) & (is_small | (sizes > least)))
         own, given = sizes[rows], self._z(self.values[rows], 2)
         differs = (np.abs(own - given) > _TOLERANCE * own) | (
             (own > test.critical) != (given > test.critical)
@@ -116,6 +120,6 @@ class PValues:
         contradicts[rows[is_far]] = True
         tally.leave_out(contradicts, f"whose {self.column} contradicts their z")
         found = np.full(len(z), np.nan)
-        is_refined = differs & ~is_far & (own > 0) & (given > 0) & ((smaller > _WEAKEST) | (larger > 2))
+        is_refined = differs & ~is_far & (own > 0) & (given > 0) & ((smaller > least) | (larger > 2))
         found[rows[is_refined]] = given[is_refined]
         return found
