@@ -290,5 +290,7 @@ def study_report(
     if pictures:
         sections.append(Section("Figures", pictures=pictures))
     sections.append(_diagnostics(result, replay))
-    sections[-1].findings = [] if has_findings else list(_findings(result))
-    return Report(record["title"], sections, provenance(record["seed"], record["versions"]), heading)
+    # A protocol's reader wants the type I error and the power before anything else.
+    opening, later = ([], heading) if protocol else (heading, [])
+    sections[-1].findings = [*later, *([] if has_findings else _findings(result))]
+    return Report(record["title"], sections, provenance(record["seed"], record["versions"]), opening)
