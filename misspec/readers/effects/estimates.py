@@ -169,15 +169,18 @@ class _Reader:
         estimate_unit, se_unit = (
             last_places(np.abs(own[sample])).min(initial=1) for own in (self.estimate, se)
         )
-        sizes = p.judged(
-            z, self.test, 0.02 if se_unit > 30 * estimate_unit else 1, bool(self.layout), self.tally
-        )
+        least = 0.02 if se_unit > 30 * estimate_unit else 1.0
+        if p.seem_to_agree(z):
+            least = min(self.test.critical, 3.0)
+        sizes = p.judged(z, self.test, least, bool(self.layout), self.tally)
         if not (count := int(np.isfinite(sizes).sum())):
             return se
         self.notes.append(
             f"{p.column!r} decides significance, and so corrects the SE of {counted(count, 'row')}."
         )
-        return np.where(np.isnan(sizes), se, np.abs(self.estimate) / sizes)
+        se, rows = se.copy(), np.flatnonzero(np.isfinite(sizes))
+        se[rows] = np.abs(self.estimate[rows]) / sizes[rows]
+        return se
 
     def standard_errors(self, reach: float) -> np.ndarray:
         columns, scale = self.columns, " (on the log scale)" if self.is_ratio.any() else ""

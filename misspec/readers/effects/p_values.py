@@ -77,6 +77,12 @@ class PValues:
         both, one = np.median(np.nan_to_num(misses, nan=0, posinf=0)[:, np.isfinite(sizes + values)], axis=1)
         return not one < both / 4
 
+    def seem_to_agree(self, z: np.ndarray) -> bool:
+        """With nearly all of a long table's z, so that only possible hits need a closer look."""
+        step = len(z) // _SAMPLED + 1
+        misses = np.abs(self._z(self.values[::step], 2) - np.abs(z[::step]))
+        return step > 1 and np.mean(misses > _TOLERANCE * np.maximum(np.abs(z[::step]), 1)) < 0.002
+
     def _allow(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Whether some rows' p-values could be those of |z| = `sizes`, once rounded or capped."""
         values = self.values[rows]
