@@ -84,6 +84,10 @@ class Sets:
         ends = np.concatenate([[self.lower[row]], gaps.ravel(), [self.upper[row]]])
         return HPDSet(tuple((low, high) for low, high in ends.reshape(-1, 2).tolist()))
 
+    def as_ratios(self) -> "Sets":
+        """Sets of log ratios, on the scale of the ratios."""
+        return Sets(np.exp(self.lower), np.exp(self.upper), np.exp(self.gaps))
+
     def texts(self) -> np.ndarray:
         """Each set in its readable form."""
         ends = np.column_stack(

@@ -18,6 +18,11 @@ class Experiments:
     """The part of each SE that is its control's, or 0 if that is not known."""
     shipped: np.ndarray | None = None
 
+    @property
+    def has_rivals(self) -> bool:
+        """Whether some experiment has several variants."""
+        return bool(np.bincount(self.codes).max() > 1)
+
 
 @dataclass
 class Effects:

@@ -66,10 +66,6 @@ class Combination(Reportable):
     is_ratio: bool
     seed: int
 
-    @property
-    def scale(self) -> str:
-        return "log ratio" if self.is_ratio else "effect"
-
     def _with_ratios(self, table: pd.DataFrame) -> pd.DataFrame:
         scaled = [name for name in table if name.endswith(("estimate", "median", "lower", "upper"))]
         ratios = {f"{name}_ratio": np.exp(table[name]) for name in scaled if not name.startswith("sigma")}
@@ -77,7 +73,7 @@ class Combination(Reportable):
 
     def pooled_set(self, model: str = "full", as_ratio: bool = False) -> Sets:
         sets = self._fits[model].summaries["mu"].sets
-        return Sets(np.exp(sets.lower), np.exp(sets.upper), np.exp(sets.gaps)) if as_ratio else sets
+        return sets.as_ratios() if as_ratio else sets
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -49,11 +49,7 @@ def _check_sites(effects: Effects, names: list[str]) -> None:
         raise InputError(
             f"The row {found[0]!r} looks like a pooled estimate, and not a site. Remove or rename it."
         )
-    if (
-        effects.experiments
-        and effects.experiments.control_se.any()
-        and np.bincount(effects.experiments.codes).max() > 1
-    ):
+    if effects.experiments and effects.experiments.control_se.any() and effects.experiments.has_rivals:
         raise InputError(
             "Some sites share a control, so they are not independent. Give one comparison for each."
         )

@@ -81,8 +81,7 @@ def _bayes_columns(
     columns: dict[str, Any] = {name: numbers.pop(name) for name in list(numbers) if name.startswith("bayes")}
     columns |= {"bayes_set": sets.texts()} | numbers
     if effects.has_ratios:
-        ratios = Sets(np.exp(sets.lower), np.exp(sets.upper), np.exp(sets.gaps))
-        columns["bayes_set_ratio"] = np.where(effects.is_ratio[rows], ratios.texts(), "")
+        columns["bayes_set_ratio"] = np.where(effects.is_ratio[rows], sets.as_ratios().texts(), "")
     if effects.replication:
         again, again_se = (values[rows] for values in effects.replication)
         columns |= _combined_columns(estimate, se, again, again_se, beliefs, test, level)

@@ -62,7 +62,7 @@ def _assumptions(effects: Effects, beliefs: Beliefs, test: Significance, selecti
     if beliefs.intercept:
         words.append(f"Bias inflates z² by the intercept {beliefs.intercept:g}, which the answers allow for.")
     rivals = effects.experiments
-    if rivals and np.bincount(rivals.codes).max() > 1:
+    if rivals and rivals.has_rivals:
         kind = "share its control" if rivals.control_se.any() else "are taken to be independent"
         words.append(f"The variants of an experiment {kind}.")
     return [*words, f"The Bayesian answers assume that {MECHANISMS[selection]}."]

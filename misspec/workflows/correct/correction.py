@@ -103,11 +103,7 @@ class Correction(Reportable):
     def best(self) -> pd.DataFrame | None:
         """Each experiment's best variant, significant or not. None unless some experiment has several."""
         effects = self._effects
-        if (
-            not effects.experiments
-            or np.bincount(effects.experiments.codes).max() < 2
-            or self._beliefs.repeated
-        ):
+        if not effects.experiments or not effects.experiments.has_rivals or self._beliefs.repeated:
             return None
         rows, columns = best_variants(effects, effects.experiments, self._race, self.level)
         return beside_their_rows(effects, rows, shrunken(effects, rows, self._beliefs, False) | columns)
