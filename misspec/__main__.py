@@ -1,3 +1,3 @@
-from misspec.cli import main
+from misspec.cli import run
 
-raise SystemExit(main())
+raise SystemExit(run())

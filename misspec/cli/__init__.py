@@ -1,11 +1,14 @@
 """The command line. It only parses and calls, and imports nothing heavy until it has to."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
 from misspec.cli.commands import INTERRUPTED, execute
 from misspec.cli.parser import parser
 from misspec.errors import InputError, MisspecError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 300_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,3 +22,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return INTERRUPTED
+
+
+def run() -> int:
+    """`main`, in a process of its own."""
+    # Imports and graphs make millions of lasting objects, which the collector would walk again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()  # and once more on the way out
+    return status

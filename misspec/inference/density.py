@@ -39,15 +39,15 @@ class Density:
     def take(self, rows: np.ndarray) -> "Density":
         return Density(self.template, [self.datasets[row] for row in rows])
 
-    def _program(self, key: Hashable, outputs: Outputs, quick: bool = False) -> tuple[Program, Any]:
-        program = self.template.program(key, outputs, quick)
+    def _program(self, key: Hashable, outputs: Outputs) -> tuple[Program, Any]:
+        program = self.template.program(key, outputs)
         return program, self._loaded.once(key, lambda: program.load(self.datasets))
 
     def evaluate(
-        self, key: Hashable, outputs: Outputs, points: np.ndarray, rows: np.ndarray, quick: bool = False
+        self, key: Hashable, outputs: Outputs, points: np.ndarray, rows: np.ndarray
     ) -> list[np.ndarray]:
         """Any expressions of the model's graph at some points. They are compiled once, under `key`."""
-        program, loaded = self._program(key, outputs, quick)
+        program, loaded = self._program(key, outputs)
         return program(loaded, rows, points)
 
     def logp(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -84,7 +84,7 @@ def information_reading(sample: Sample) -> Reading:
 def sensitivity_reading(sample: Sample) -> Reading:
     """ArviZ's power scaling: how far each parameter moves when the prior or the likelihood gains weight."""
     try:
-        log_prior, log_likelihood = sample.log_prior_and_likelihood()
+        log_prior, log_likelihood = sample.log_prior, sample.total_log_likelihood
     except InputError as error:
         return Reading("sensitivity", False, f"Not available: {error}")
     names = sample.parameters

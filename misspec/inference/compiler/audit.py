@@ -11,7 +11,7 @@ from misspec.inference.compiler.backends.program import Data
 from misspec.inference.compiler.graph import ModelGraph, variable_names
 from misspec.inference.compiler.idioms.named_dims import stated_logp
 from misspec.inference.compiler.template import Template
-from misspec.models.math.numeric import PYTHON_MODE, python_function
+from misspec.models.math.numeric import PYTHON_MODE, evaluate, python_function
 
 _REACHES = np.array([0.01, 0.1, 0.5, 1, -1, 3, -3])  # of the trial points, from the initial point
 _POINTS = 32  # enough to go through the kernel that the samplers use
@@ -55,10 +55,12 @@ def agrees(template: Template, data: Data, model: pm.Model, seed: int = 0) -> bo
 
     Raises whatever PyMC raises on that model.
     """
-    ordinary, names = ModelGraph(model), variable_names(model)
+    is_own = model is template.graph.model and not template.graph.slots
+    ordinary, names = template.graph if is_own else ModelGraph(model), variable_names(model)
     if names != variable_names(template.graph.model) or ordinary.shapes != template.graph.shapes:
         return False
-    points = _trial_points(ordinary, python_function([], [ordinary.start])()[0], seed)
+    start = template.fixed_start if is_own else None
+    points = _trial_points(ordinary, evaluate([ordinary.start])[0] if start is None else start, seed)
     stated = stated_logp(model)
     logp = ordinary.logp if stated is None else ordinary.of_point([stated])[0]
     reference = python_function([ordinary.point], [logp, *ordinary.variables(names)])
@@ -90,7 +92,7 @@ def agrees(template: Template, data: Data, model: pm.Model, seed: int = 0) -> bo
         if (differs & ~is_far).any() or not all(map(is_rounding, points[differs])):
             return False
 
-    variables = template.program("audit", lambda graph: graph.variables(names), quick=True)
+    variables = template.program(("variables", *names), lambda graph: graph.variables(names), quick=True)
     found = variables(variables.load([data]), row, points[None])
     plausible = np.flatnonzero(np.isfinite(theirs) & (np.abs(_REACHES) <= 1))
     return all(_same_variables([v[0, i] for v in found], expected[i][1:]) for i in plausible)

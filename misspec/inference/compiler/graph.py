@@ -13,11 +13,13 @@ from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.initial_point import make_initial_point_expression
 from pymc.pytensorf import constant_fold, rvs_in_graph
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, Variable, ancestors, graph_inputs, graph_replace
+from pytensor.graph import Apply, Constant, Variable, ancestors, graph_inputs, graph_replace
 from pytensor.tensor.math import Sum, variadic_add
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
 
 from misspec.errors import InputError
+from misspec.inference.cache import Cache
 from misspec.inference.compiler.assembly import replaced
 from misspec.inference.compiler.idioms.precision import double_precision
 from misspec.models.math.numeric import PYTHON_MODE, Tensor, evaluate
@@ -60,6 +62,10 @@ def snapshot(outputs: Sequence[Tensor], slots: Collection[Tensor] = ()) -> dict[
     return {variable: pt.TensorConstant(variable.type, value) for variable, value in values.items()}
 
 
+def _is_fixed_shape(node: Apply) -> bool:
+    return isinstance(node.op, Shape | Shape_i) and None not in node.inputs[0].type.shape
+
+
 class ModelGraph:
     """The log density, variables and likelihood terms of a model, as functions of `point` and `slots`.
 
@@ -82,6 +88,7 @@ class ModelGraph:
         starts = self._initial_points(initvals)
         self._fixed = snapshot([*self.terms.values(), *starts, *model.deterministics], self.slots)
         self._starts = graph_replace(starts, self._fixed, strict=False)
+        self._kept = Cache()
         self.model_values = list(self.value_vars)
         """What the model's value variables stand for. Only a change of coordinates makes that differ."""
         self._lay_out([start.shape for start in evaluate(self._starts)])
@@ -228,13 +235,27 @@ class ModelGraph:
         """Each subject's log-likelihood. The terms of one group describe the same subjects."""
         return pt.concatenate([variadic_add(*map(self.term_vector, group)) for group in groups])
 
-    @double_precision()
+    def reads_data(self, expression: Tensor) -> bool:
+        """Whether it may differ between data sets. A slot's shape does not."""
+        shapes = [own for own in ancestors([expression]) if own.owner and _is_fixed_shape(own.owner)]
+        return bool(set(self.slots) & set(ancestors([expression], shapes)))
+
     def prior_draws(self, data: Sequence[np.ndarray], count: int) -> np.ndarray:
         """Seeded draws of the point from the prior, given a value for each slot."""
+        if self._kept.once("prior reads data", lambda: self.reads_data(self._prior_point)):
+            return self._draw_prior(data, count)
+        return self._kept.once(count, lambda: self._draw_prior(data, count)).copy()
+
+    @cached_property
+    @double_precision()
+    def _prior_point(self) -> Tensor:
         draws = self._initial_points({rv: "prior" for rv in self.model.free_RVs if not has_flat_prior(rv)})
-        joined = pt.concatenate([draw.ravel().astype("float64") for draw in draws])
+        return pt.concatenate([draw.ravel().astype("float64") for draw in draws])
+
+    @double_precision()
+    def _draw_prior(self, data: Sequence[np.ndarray], count: int) -> np.ndarray:
         given = {slot: pt.TensorConstant(slot.type, v) for slot, v in zip(self.slots, data, strict=True)}
-        joined = graph_replace(joined, given | self._fixed, strict=False)
+        joined = graph_replace(self._prior_point, given | self._fixed, strict=False)
         with np.errstate(all="ignore"):
             points = pm.draw(joined, count, random_seed=0, mode=PYTHON_MODE)
         anywhere = np.random.default_rng(0).uniform(-1, 1, (count, self.is_flat.sum()))

@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 import pytensor
-from pytensor.graph import ancestors
 
 from misspec.errors import describe
 from misspec.inference.cache import Cache
@@ -52,7 +51,8 @@ class Template:
 
     def program(self, key: Hashable, outputs: Outputs, quick: bool = False) -> Program:
         """`quick` spares the compiling, for a program that is seldom run."""
-        return self.once(("program", key), lambda: self._compile(outputs(self.graph), quick))
+        quick = quick and self.backend == "jax"
+        return self.once(("program", key, quick), lambda: self._compile(outputs(self.graph), quick))
 
     def _compile(self, outputs: Sequence[Tensor], quick: bool) -> Program:
         point, slots = self.graph.point, self.graph.slots
@@ -74,7 +74,7 @@ class Template:
     def fixed_start(self) -> np.ndarray | None:
         """The initial point, if it is the same for every data set."""
         start = self.graph.start
-        return None if set(self.graph.slots) & set(ancestors([start])) else evaluate([start])[0]
+        return None if self.graph.reads_data(start) else evaluate([start])[0]
 
     def weighted(self, groups: tuple[tuple[str, ...], ...]) -> "Template":
         """The same model with one more slot: a weight for each subject's log-likelihood."""

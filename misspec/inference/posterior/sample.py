@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
-import xarray as xr
 
 from misspec.errors import InputError
 from misspec.inference.compiler.graph import ModelGraph, random_deterministics
 from misspec.inference.compiler.idioms.precision import double_precision
 from misspec.inference.posterior.draws import Draws
 from misspec.models.math.numeric import PYTHON_MODE, Tensor
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _MOST_POINTWISE_CELLS = 2 * 10**7  # 160 MB
 
@@ -58,16 +59,22 @@ class Sample:
     def parameters(self) -> list[str]:
         return self.problem.density.graph.parameters
 
-    def log_prior_and_likelihood(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each as (chain, draw). The prior is on the scale on which it was stated, as ArviZ has it."""
+    @cached_property
+    def log_prior(self) -> np.ndarray:
+        """As (chain, draw), on the scale on which the prior was stated, as ArviZ has it."""
         terms = self.problem.likelihood_terms
 
-        def both(graph: ModelGraph) -> list[Tensor]:
+        def total(graph: ModelGraph) -> list[Tensor]:
             others = [name for name in graph.terms if name not in (*terms, *graph.parameters)]
-            return [graph.natural_log_prior + graph.total(others), graph.total(terms)]
+            return [graph.natural_log_prior + graph.total(others)]
 
-        prior, likelihood = self.problem.density.evaluate(("split", terms), both, self._flat(), self.rows)
-        return self._by_chain(prior), self._by_chain(likelihood)
+        (found,) = self.problem.density.evaluate(("prior", terms), total, self._flat(), self.rows)
+        return self._by_chain(found)
+
+    @cached_property
+    def total_log_likelihood(self) -> np.ndarray:
+        """As (chain, draw)."""
+        return self._by_chain(self.problem.log_likelihood(self._flat(), self.rows))
 
     def prior_shares(self) -> dict[str, float]:
         """For each parameter, the largest ratio of a posterior SD to the prior's, in unconstrained space."""
@@ -80,7 +87,10 @@ class Sample:
         """Each observation's log-likelihood as (chain, draw, observation), and the draws that it covers."""
         observations = self.problem.pointwise(self._flat(slice(1))[:, :1], self.rows).shape[2]
         kept = thinning(self.points.shape[0] * self.points.shape[1], observations)
-        return self._by_chain(self.problem.pointwise(self._flat(kept), self.rows)), kept
+        pointwise = self._by_chain(self.problem.pointwise(self._flat(kept), self.rows))
+        if kept.step == 1:  # which spares a second pass over the data
+            self.total_log_likelihood = pointwise.sum(axis=2)
+        return pointwise, kept
 
     @double_precision()
     def _predictions(self, model: pm.Model) -> dict[str, np.ndarray]:
@@ -94,7 +104,10 @@ class Sample:
         columns = zip(*map(draw, self._flat()[0][:, ~self.problem.is_spare]), strict=True)
         return {v.name: self._by_chain(np.array([own])) for v, own in zip(drawn, columns, strict=True)}
 
-    def datatree(self) -> xr.DataTree:
+    def datatree(self) -> "xr.DataTree":
+        import arviz as az  # which takes a second, and which a study seldom needs
+        import xarray as xr
+
         model = self.problem.build(self.rows[0])  # only an ordinary build has the coordinates
         data = self.problem.batch.data[self.rows[0]]
         variables = self.variables | self._predictions(model)

@@ -18,10 +18,12 @@ from pytensor.compile import optdb
 from pytensor.graph import node_rewriter
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.tensor.elemwise import Elemwise
+from scipy.special import gammaln
 
+from misspec.definitions.selection import LOG_ROOT_2PI
 from misspec.models.math.jax_runtime import compile_kernel, running
 from misspec.models.math.numeric import Tensor
-from misspec.models.math.special import LOG_ROOT_2PI, mills_ratio
+from misspec.models.math.special import mills_ratio
 
 _SMALL_Q = 0.25  # below it, the gamma shape 1 / Q² is large enough for Temme's expansion
 _SERIES_TERMS = 38
@@ -33,7 +35,7 @@ _TEMME_1 = (-1 / 540, -1 / 288, 1 / 378, -77 / 77760)
 _TEMME_2 = (25 / 6048, -139 / 51840, 1 / 1296)
 _TEMME_2_FAR = (1 / 288, 1 / 12, 25 / 12, 5.0, 3.0)
 _STEP = 1e-4  # of the central difference in q
-_KERNEL_LENGTH = 2048
+_KERNEL_LENGTH = 8192
 
 
 def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
@@ -119,16 +121,19 @@ def _log_survival(w: Tensor, q: Tensor, xp: Any) -> Tensor:
     return xp.where(is_upper, log_density + logarithm, logarithm)
 
 
+def _jax_functions(gammaln: Callable[[Any], Any]) -> SimpleNamespace:
+    import jax
+
+    names = ("where", "minimum", "maximum", "exp", "log", "sqrt")
+    elementary = {name: getattr(jax.numpy, name) for name in names}
+    return SimpleNamespace(**elementary, erfcx=jax.scipy.special.erfcx, gammaln=gammaln)
+
+
 @cache
 def _in_jax() -> Any:
     import jax
 
-    names = ("where", "minimum", "maximum", "exp", "log", "sqrt")
-    xp = SimpleNamespace(
-        **{n: getattr(jax.numpy, n) for n in names},
-        erfcx=jax.scipy.special.erfcx,
-        gammaln=jax.scipy.special.gammaln,
-    )
+    xp = _jax_functions(jax.scipy.special.gammaln)
     plain = jax.jit(lambda w, q: _log_survival(w, q, xp))
 
     def slopes(primals: Any, tangents: Any) -> tuple[Any, Any]:
@@ -146,18 +151,23 @@ def _in_jax() -> Any:
 
 @cache
 def _kernel() -> Any:
-    return compile_kernel(_in_jax().fun, *np.zeros((2, _KERNEL_LENGTH)))
+    """It is given log Gamma(1 / q²), which would be a third of its work, and is shared by many values."""
+
+    def given_log_gamma(w: Any, q: Any, log_gamma: Any) -> Any:
+        return _log_survival(w, q, _jax_functions(lambda _: log_gamma))
+
+    return compile_kernel(given_log_gamma, *np.zeros((3, _KERNEL_LENGTH)))
 
 
 def on_arrays(w: Any, q: Any) -> np.ndarray:
     """`log_gamma_survival` for NumPy arrays, in pieces of one length so that it compiles once."""
-    shape = np.broadcast_shapes(np.shape(w), np.shape(q))
-    size = int(np.prod(shape))
-    padded = np.zeros((2, -(-size // _KERNEL_LENGTH) * _KERNEL_LENGTH))
-    padded[0, :size] = np.broadcast_to(w, shape).ravel()
-    padded[1, :size] = np.broadcast_to(q, shape).ravel()
+    inputs = np.broadcast_arrays(w, q, gammaln(1 / np.maximum(np.abs(q), _SMALL_Q) ** 2))
+    shape, size = inputs[0].shape, inputs[0].size
+    padded = np.zeros((3, -(-size // _KERNEL_LENGTH) * _KERNEL_LENGTH))
+    for row, values in zip(padded, inputs, strict=True):
+        row[:size].reshape(shape)[...] = values
     with running():
-        pieces = [_kernel()(*piece) for piece in padded.reshape(2, -1, _KERNEL_LENGTH).swapaxes(0, 1)]
+        pieces = [_kernel()(*piece) for piece in padded.reshape(3, -1, _KERNEL_LENGTH).swapaxes(0, 1)]
     return np.concatenate([np.empty(0), *pieces])[:size].reshape(shape)
 
 

@@ -15,6 +15,12 @@ from pytensor.graph.rewriting.basic import graph_rewriter
 
 _DISK_CACHE_BYTES = 200_000_000
 _TRANSLATOR = "pytensor.link.jax.dispatch"
+_XLA_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # XLA's own loops beat its calls into YNNPACK on blocks this small, and threads only add overhead.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_multi_thread_eigen": False,
+}
 _ours: ContextVar[bool] = ContextVar("ours", default=False)
 
 
@@ -91,7 +97,7 @@ def _disk_cache(jax: Any) -> Iterator[None]:
         apply(theirs)
 
 
-def compile_kernel(function: Any, *examples: Any, options: dict[str, Any] | None = None) -> Any:
+def compile_kernel(function: Any, *examples: Any) -> Any:
     """Machine code for arguments like the examples, kept on disk between runs. Call it while `running`."""
     with tracing() as jax, jax.debug_nans(False), jax.debug_infs(False), _disk_cache(jax):
-        return jax.jit(function).lower(*examples).compile(compiler_options=options)
+        return jax.jit(function).lower(*examples).compile(compiler_options=_XLA_OPTIONS)

@@ -8,14 +8,14 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.mode import Mode
-from pytensor.graph import FunctionGraph
+from pytensor.graph import Constant, FunctionGraph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.link.vm import VMLinker
 
 type Tensor = Any
 """A PyTensor variable."""
 
-_CACHED_CELLS = 2**15
+_CACHED_CELLS = 2**16
 PYTHON_MODE = Mode(VMLinker(use_cloop=False, c_thunks=False), "minimum_compile").including("merge")
 
 
@@ -29,6 +29,8 @@ def evaluate(
     outputs: Sequence[Tensor], inputs: Mapping[Tensor, np.ndarray] | None = None, each_row: bool = False
 ) -> list[np.ndarray]:
     """The values of some expressions. With `each_row`, one for each row of the inputs, stacked."""
+    if not each_row and all(isinstance(output, Constant) for output in outputs):
+        return [np.array(output.data) for output in outputs]
     inputs = inputs or {}
     function = python_function(list(inputs), outputs)
     with np.errstate(all="ignore"):

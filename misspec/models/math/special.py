@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
+from misspec.definitions.selection import LOG_ROOT_2PI
 from misspec.models.math.numeric import Tensor
-
-LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 
 
 def softplus(x: Tensor) -> Tensor:

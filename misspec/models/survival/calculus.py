@@ -48,6 +48,7 @@ def area_to(
     first, last = xp.arcsinh(-16 / spread), xp.arcsinh((end - centre) / spread)
     places, weights = roots_legendre(nodes)
     u = first + (last - first) * (places + 1) / 2
-    t = xp.exp(centre + spread * _sinh(u, xp))
-    slope = spread * (xp.exp(u) - _sinh(u, xp)) * (last - first) / 2
+    sinh = _sinh(u, xp)
+    t = xp.exp(centre + spread * sinh)
+    slope = (xp.exp(u) - sinh) * (spread * (last - first) / 2)
     return (xp.exp(log_s(t) - discount * t) * (t * slope * weights)).sum(axis=-1)

@@ -15,6 +15,8 @@ from misspec.models.survival.families import Family
 from misspec.models.survival.flexible import get_family
 from misspec.models.survival.law import Law
 
+_ALIKE = 6  # spreads between the centres of some laws
+
 
 @lru_cache(maxsize=256)
 def _numeric(family: Family, formula: str, shared_times: bool) -> Numeric:
@@ -85,17 +87,25 @@ class RowLaw(Law[np.ndarray]):
             spread = np.nan_to_num((high - low) / 2, nan=1)
         return centre, np.clip(spread, 1e-4, 2)
 
+    @property
+    def _span(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bulk, or one for all the laws if they are alike. A shared grid of times is far quicker."""
+        centre, spread = self.bulk
+        if self.count and np.ptp(centre) < _ALIKE * spread.min():
+            return np.full((1, 1), (centre.min() + centre.max()) / 2), np.full((1, 1), spread.min())
+        return centre, spread
+
     @np.errstate(all="ignore")
     def rmst(self, horizon: float, discount: float = 0.0) -> np.ndarray:
         """The restricted mean survival time, discounted continuously at the rate `discount`."""
-        return area_to(self.log_s, horizon, discount, *self.bulk, 96, np).reshape(self.shape)
+        return area_to(self.log_s, horizon, discount, *self._span, 96, np).reshape(self.shape)
 
     @np.errstate(all="ignore")
     def mean(self, discount: float = 0.0) -> np.ndarray:
         """The mean survival time. It is infinite where S falls no faster than 1 / t."""
         if (last := min(self.lifespan, 30 / discount if discount > 0 else np.inf)) < np.inf:
             return self.rmst(last, discount)
-        centre, spread = self.bulk
+        centre, spread = self._span
         end = np.exp(centre + REACH)
         log_left = self.log_s(end)[:, 0]
         power = (np.exp(self.log_h(end)) * end)[:, 0]  # S falls like t to the minus this

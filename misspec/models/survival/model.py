@@ -50,6 +50,13 @@ def _is_concrete(*data: Tensor) -> bool:
     return not any(isinstance(source, SharedVariable) for source in graph_inputs(data))
 
 
+def _scale_of(*data: Tensor | None) -> DataScale:
+    """Of known data it is constant, so that the priors can be printed or frozen."""
+    given = [own for own in data if own is not None]
+    values = iter(evaluate(given) if _is_concrete(*given) else given)
+    return DataScale.of(*(None if own is None else next(values) for own in data))
+
+
 @dataclass(frozen=True)
 class _TensorLaw(Law[Tensor]):
     """A family at a model's parameters. It is evaluated for every draw, so its grids are coarse."""
@@ -157,7 +164,7 @@ class SurvivalModel:
         weights, background, external, external_x = map(
             _as_data, (case_weights, background, external, external_x)
         )
-        scale = self._scale(time, event, entry, upper, weights)
+        scale = _scale_of(time, event, entry, upper, weights)
         with pm.Model() as model:
             fitted = shown = registered = self._declare(scale, x is not None)
             if x is not None:
@@ -173,17 +180,6 @@ class SurvivalModel:
                 pm.Potential(REGISTRY_TERM, registry_log_likelihood(self.family, registered, external))
             self._derive(shown, scale, () if x is None else ("profile",))
         return model
-
-    @staticmethod
-    def _scale(
-        time: Tensor, event: Tensor, entry: Tensor | None, upper: Tensor | None, weights: Tensor | None
-    ) -> DataScale:
-        if upper is not None:
-            bounded = (upper < np.inf) & (upper > time)
-            time = pt.switch(bounded, (time + upper) / 2, time)
-            event = pt.switch(bounded, 1.0, event)
-        scale = DataScale.of(time, event, entry, weights)
-        return scale.evaluated() if _is_concrete(scale.log_rate) else scale
 
     def _declare(self, scale: DataScale, has_covariates: bool) -> Parameters:
         moving = [*self.family.located, *self.reached] if has_covariates else []

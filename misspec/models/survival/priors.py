@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -52,31 +52,30 @@ class DataScale:
     earlier: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, time: Tensor, event: Tensor, entry: Tensor | None, weights: Tensor | None = None
-    ) -> "DataScale":
-        """`time` is positive for an event. A row censored at time 0 counts for nothing."""
+    @np.errstate(all="ignore")
+    def of(cls, time: Any, event: Any, entry: Any, upper: Any, weights: Any) -> "DataScale":
+        """Of tensors, or of arrays, which give constants. A row censored at time 0 counts for nothing."""
+        xp: Any = np if isinstance(time, np.ndarray) else pt
 
-        def total(values: Tensor) -> Tensor:
+        def total(values: Any) -> Any:
             return (values if weights is None else weights * values).sum()
 
+        if upper is not None:
+            bounded = (upper < np.inf) & (upper > time)
+            time = xp.where(bounded, (time + upper) / 2, time)
+            event = xp.where(bounded, 1.0, event)
         count = total(event)
         is_enough = count > _FEWEST_EVENTS - 0.5
-        counted = pt.switch(is_enough, event, time > 0)
-        logs = pt.log(pt.switch(time > 0, time, 1.0))
+        counted = xp.where(is_enough, event, time > 0)
+        logs = xp.log(xp.where(time > 0, time, 1.0))
         typical = total(counted * logs) / total(counted)
-        spread = pt.sqrt(total(counted * (logs - typical) ** 2) / total(counted))
-        spread = pt.switch(is_enough & (spread > 1e-4), spread, 1.0)
-        log_count = pt.log(pt.maximum(count, 1.0))
-        exposure = time if entry is None else time - entry
-        return cls(
-            pt.log(total(time)) - log_count,
-            log_count - pt.log(total(exposure)),
-            typical,
-            spread,
-            time,
-            counted,
-        )
+        spread = xp.sqrt(total(counted * (logs - typical) ** 2) / total(counted))
+        spread = xp.where(is_enough & (spread > 1e-4), spread, 1.0)
+        log_count = xp.log(xp.maximum(count, 1.0))
+        log_mean = xp.log(total(time)) - log_count
+        log_rate = log_count - xp.log(total(time if entry is None else time - entry))
+        found = log_mean, log_rate, typical, spread, time, counted
+        return cls(*(pt.constant(np.asarray(own)) if xp is np else own for own in found))
 
     def __getitem__(self, parameter: str) -> Tensor:
         return self.earlier[parameter]
@@ -92,12 +91,6 @@ class DataScale:
         rank = pt.constant(probabilities) * (self.event.sum() - 1)
         below, above = (pt.log(self._event_time(own)) for own in (pt.floor(rank), pt.ceil(rank)))
         return below + (rank - pt.floor(rank)) * (above - below)
-
-    def evaluated(self) -> "DataScale":
-        """The same summaries as constants, for priors that are printed or frozen."""
-        names = [f.name for f in fields(self) if f.name != "earlier"]
-        values = evaluate([getattr(self, name) for name in names])
-        return replace(self, **{name: pt.constant(value) for name, value in zip(names, values, strict=True)})
 
 
 type Prior = Tensor | str | Callable[[DataScale], Tensor]

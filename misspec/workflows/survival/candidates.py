@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from misspec.errors import check_choice
-from misspec.inference.posterior.draws import Draws
 from misspec.models import Curves, Family, SurvivalModel, get_family
 from misspec.models.survival.adjustments import Averaged, Changed, Waned, WithMortality
 from misspec.models.survival.curves import RowLaw
@@ -30,13 +29,6 @@ def counts_of(arguments: Mapping[str, np.ndarray]) -> np.ndarray:
     trial = arguments.get("case_weights", np.ones(len(arguments["time"])))
     return (
         np.concatenate([trial, registry_counts(arguments["external"])]) if "external" in arguments else trial
-    )
-
-
-def personal_log_likelihood(draws: Draws, points: np.ndarray) -> np.ndarray:
-    """One person's term as [point, term], for the only data set of some draws."""
-    return draws.problem.pointwise(points[None], draws.rows)[0] / counts_of(
-        draws.problem.batch.data[draws.rows[0]]
     )
 
 

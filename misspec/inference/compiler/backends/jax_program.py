@@ -11,17 +11,12 @@ from pytensor.compile.mode import JAX
 from pytensor.graph import Constant, FunctionGraph, ancestors, clone_replace
 
 from misspec.inference.clock import compiling
-from misspec.inference.compiler.backends.program import BLOCK_CELLS, Data, difference_gradient
+from misspec.inference.compiler.backends.program import Data, difference_gradient
 from misspec.inference.compiler.backends.rewrites import tune_for_xla
 from misspec.models.math.jax_runtime import compile_kernel, running, tracing
 from misspec.models.math.numeric import Tensor
 
-_XLA_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    # XLA's own loops beat its calls into YNNPACK on blocks this small, and threads only add overhead.
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_cpu_multi_thread_eigen": False,
-}
+_BLOCK_CELLS = 2**15  # points times observations in one step: what fits a core's cache
 _CALL_CELLS = 2**18  # numbers passed in or out by one call
 
 
@@ -61,8 +56,7 @@ class _Loop:
         self._items = _aligned_zeros((self.length, *item.shape))
         self._rows = np.zeros(self.length, np.uint32)
         with compiling():
-            examples = self._items, self._rows, np.int32(0), data
-            self._kernel = compile_kernel(kernel, *examples, options=_XLA_OPTIONS)
+            self._kernel = compile_kernel(kernel, self._items, self._rows, np.int32(0), data)
 
     def once(self, items: np.ndarray, rows: np.ndarray, data: Any) -> Any:
         self._items[: len(rows)] = items
@@ -98,7 +92,7 @@ class JaxProgram:
             self._jax = jax
             self._translate(fgraph, capacity)
         observations = max((array.shape[1] for array in self._prepared if array.ndim > 1), default=1)
-        self._block = 2 ** int(np.clip(np.log2(BLOCK_CELLS / max(observations, 1)), 2, 7))
+        self._block = 2 ** int(np.clip(np.log2(_BLOCK_CELLS / max(observations, 1)), 2, 7))
         self._loops: dict[int, _Loop] = {}
 
     def _translate(self, fgraph: FunctionGraph, capacity: int) -> None:

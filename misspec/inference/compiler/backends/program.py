@@ -16,8 +16,6 @@ from misspec.models.math.numeric import Tensor
 type Data = Sequence[np.ndarray]
 """One data set: a value for each slot."""
 
-BLOCK_CELLS = 2**15  # points times observations in one step: what fits a core's cache
-
 
 class Program(Protocol):
     """Compiled outputs. `rows` says which loaded data set each leading slice of `points` belongs to."""

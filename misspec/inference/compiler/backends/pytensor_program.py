@@ -11,8 +11,10 @@ from pytensor.compile.mode import get_default_mode
 from pytensor.graph import FunctionGraph, vectorize_graph
 
 from misspec.inference.clock import compiling
-from misspec.inference.compiler.backends.program import BLOCK_CELLS, Data, difference_gradient
+from misspec.inference.compiler.backends.program import Data, difference_gradient
 from misspec.models.math.numeric import PYTHON_MODE
+
+_BLOCK_CELLS = 2**18  # points times observations in one call: enough to hide the cost of each operation
 
 
 class PyTensorProgram:
@@ -45,7 +47,7 @@ class PyTensorProgram:
             chosen = rows == row
             flat = points[chosen].reshape(-1, points.shape[2])
             largest = max(1, self._constant_size, *map(np.size, loaded[row]))
-            step = max(1, 2 * BLOCK_CELLS // largest)
+            step = max(1, _BLOCK_CELLS // largest)
             parts = [self._evaluate(flat[i : i + step], loaded[row]) for i in range(0, len(flat), step)]
             values = [np.concatenate(part) for part in zip(*parts, strict=True)]
             results = results or [np.empty(points.shape[:2] + v.shape[1:], v.dtype) for v in values]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from misspec.errors import check_count, check_number
+from misspec.inference.clock import compiling
 from misspec.inference.isolation import take_in_hand
 from misspec.inference.posterior.draws import Chained, Draws
 from misspec.inference.problem import Problem
@@ -34,6 +34,9 @@ class Chains:
 @np.errstate(all="ignore")
 def diagnose(chains: Chains, discrete: bool = False) -> dict[str, np.ndarray]:
     """The worst ESS (bulk or tail), R-hat and lag-one autocorrelation over each row's parameters."""
+    with compiling():  # it takes a second to import, and most studies run no chains
+        from arviz_stats.base import array_stats
+
     series = np.moveaxis(chains.points, 3, 1)
     ess = array_stats.ess(series, method="bulk")
     if not discrete:  # the 5% tail of a 0/1 variable is not defined

@@ -1,13 +1,14 @@
 """A layout of normals as a proposal: scales from their own density, and the rest from the normal there."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
 from scipy.stats import qmc
 
+from misspec.inference.cache import Cache
 from misspec.inference.samplers.importance import Round, log_t
 from misspec.inference.samplers.nested.layout import Drawing, Layout
 from misspec.inference.samplers.nested.normals import diagonal
@@ -54,9 +55,13 @@ def _effect_freedom(structure: Structure, freedom: int) -> float:
     return max(4.0, freedom**2 / 25 * np.sqrt(structure.blocks.size))
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=12)
+def _scrambles(key: Hashable, count: int, freedom: int) -> Cache:
+    """Making points costs more than a fit, so a replicate takes one scramble and gives it its own signs."""
+    return Cache()
+
+
 def _quasi_random(structure: Structure, count: int, freedom: int, scramble: int) -> _Standard:
-    """Making these costs more than a fit, so a replicate takes one scramble and gives it its own signs."""
     rng = np.random.default_rng(scramble)
     leading = len(structure.scales) + len(structure.shared) + 1
     uniform = qmc.Sobol(leading + structure.blocks.size, rng=rng).random(count) + 2.0**-31
@@ -148,10 +153,12 @@ class NestedProposal:
         """Points for each row, and the proposal's log density at them, up to a constant."""
         dimension = self.structure.dimension
         scrambles = int(np.clip(_TABLE_CELLS // (attempt.points * dimension), 1, 8))
+        made = _scrambles(self.structure.key, attempt.points, attempt.freedom)
+        make = partial(_quasi_random, self.structure, attempt.points, attempt.freedom)
         points = np.empty((len(seeds), attempt.points, dimension))
         log_density = np.empty(points.shape[:2])
         for row, (seed, drawing) in enumerate(zip(seeds.tolist(), self.layout.drawings(), strict=True)):
-            standard = _quasi_random(self.structure, attempt.points, attempt.freedom, seed % scrambles)
+            standard = made.once(seed % scrambles, partial(make, seed % scrambles))
             log_density[row] = self._place(
                 row, drawing, standard.shifted(np.random.default_rng(seed)), points[row]
             )

@@ -1,6 +1,6 @@
 """Finding a hierarchy in a model: its scales from the graph, and its groups from the density."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,11 @@ class Structure:
     @property
     def dimension(self) -> int:
         return len(self.scales) + len(self.shared) + self.blocks.size
+
+    @property
+    def key(self) -> Hashable:
+        """The same for equal structures, as in the scenarios of one study."""
+        return tuple((own.shape, own.tobytes()) for own in (self.scales, self.shared, self.blocks))
 
 
 def _parents(model: pm.Model, expressions: Sequence[Tensor]) -> set[Tensor]:

@@ -10,10 +10,10 @@ from scipy.optimize import minimize
 from misspec.analysis.posterior.comparison import leave_one_out
 from misspec.errors import RunError
 from misspec.inference.derivatives import slopes
-from misspec.inference.posterior.sample import Sample, thinning
+from misspec.inference.posterior.sample import Sample
 from misspec.models.survival.priors import describe_prior
 from misspec.studies.methods.fitting import fit_many, sample_of
-from misspec.workflows.survival.candidates import Candidate, counts_of, personal_log_likelihood
+from misspec.workflows.survival.candidates import Candidate, counts_of
 
 _PRIOR_DRIVEN = 0.6  # the posterior's SD as a share of the prior's
 _STEP = 1e-3  # in posterior SDs
@@ -79,8 +79,7 @@ class Sampled:
     @cached_property
     def loo(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each term: its log density when left out, the same when not, and whether it is in doubt."""
-        points = self.points[thinning(len(self.points), len(self._counts))]
-        return leave_one_out(personal_log_likelihood(self.sample.draws, points))
+        return leave_one_out(self.sample.log_likelihood()[0].reshape(-1, len(self._counts)) / self._counts)
 
     @cached_property
     @np.errstate(all="ignore")

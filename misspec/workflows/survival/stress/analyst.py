@@ -18,7 +18,7 @@ from misspec.models.survival.calculus import area_to
 from misspec.models.survival.curves import RowLaw
 from misspec.studies.methods.fitting import fit_many
 from misspec.studies.methods.method import Method
-from misspec.workflows.survival.candidates import Candidate, Values, counts_of, personal_log_likelihood
+from misspec.workflows.survival.candidates import Candidate, Values, counts_of
 from misspec.workflows.survival.comparison import Comparison
 from misspec.workflows.survival.plan import Plan
 from misspec.workflows.survival.result.model_fit import ModelFit
@@ -107,10 +107,9 @@ def _part_fits(fits: Draws, variables: Sequence[str]) -> Iterator[tuple[int, _Pa
     points = np.take_along_axis(fits.points, np.array(chosen)[:, :, None], axis=1)
     values = problem.values(variables, points, fits.rows)
     for place, one in enumerate(fits.each()):
-        subjects = len(problem.batch.data[one.rows[0]]["time"])
-        loo = quick_loo(
-            personal_log_likelihood(one, points[place, :_LOO_DRAWS][thinning(_LOO_DRAWS, subjects)])
-        )
+        counts = counts_of(problem.batch.data[one.rows[0]])
+        scored = points[place, :_LOO_DRAWS][thinning(_LOO_DRAWS, len(counts))]
+        loo = quick_loo(problem.pointwise(scored[None], one.rows)[0] / counts)
         columns = {name: own[0] for name, own in one.columns.items() if name in ("reason", "sampler", "ess")}
         yield int(one.ids[0]), _PartFit({name: own[place] for name, own in values.items()}, loo, columns)
 
