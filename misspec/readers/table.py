@@ -5,7 +5,9 @@ import tempfile
 import zipfile
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +46,20 @@ def _is_text(column: pa.ChunkedArray) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
-def _clean_numbers(chunk: pa.Array) -> np.ndarray:
-    try:
-        numbers = chunk.cast(pa.float64())
-    except pa.ArrowInvalid:
-        numbers = pc.if_else(pc.is_in(chunk, _MISSING_AS_WRITTEN), None, chunk).cast(pa.float64())
-    return numbers.to_numpy(zero_copy_only=False)
+def _clean_numbers(column: pa.ChunkedArray) -> np.ndarray:
+    """Raises ArrowInvalid unless every cell is a plain number, or missing in a usual way."""
+    found = np.empty(len(column))
+
+    def fill(chunk: pa.Array, end: int) -> None:
+        try:
+            numbers = chunk.cast(pa.float64())
+        except pa.ArrowInvalid:
+            numbers = pc.if_else(pc.is_in(chunk, _MISSING_AS_WRITTEN), None, chunk).cast(pa.float64())
+        found[end - len(chunk) : end] = numbers.to_numpy(zero_copy_only=False)
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        list(pool.map(fill, column.chunks, accumulate(map(len, column.chunks))))
+    return found
 
 
 @dataclass
@@ -160,11 +170,8 @@ class UserTable:
                 f"Column {name!r} holds dates or durations. Turn it into a number, such as days of follow-up."
             )
         if _is_text(column) and self.separator != ";" and self.decimal != ",":
-            try:
-                with ThreadPoolExecutor(pa.cpu_count()) as pool:
-                    return np.concatenate([np.empty(0), *pool.map(_clean_numbers, column.chunks)]), none
-            except pa.ArrowInvalid:
-                pass  # not plain numbers, so take the slower, more forgiving way
+            with suppress(pa.ArrowInvalid):  # and take the slower, more forgiving way
+                return _clean_numbers(column), none
         text = self._with_points(name, pc.replace_substring(pc.utf8_lower(self.text(name)), "−", "-"))
         readable = pc.match_substring_regex(text, _NUMBER)
         numbers = pc.if_else(readable, text, None).cast(pa.float64()).to_numpy()
@@ -320,7 +327,7 @@ class Tally:
         self.used = np.ones(len(table), bool)
         self._blank = 0
         self._reasons: list[str] = []
-        ending = np.arange(len(table))[-_LAST_ROWS:]
+        ending = range(len(table))[-_LAST_ROWS:]
         for row, cell in zip(ending, table.columns[0][-_LAST_ROWS:].to_pylist(), strict=True):
             if plain(cell).rstrip(":") in _TOTALS:
                 self.used[row] = False

@@ -160,26 +160,27 @@ class _Reader:
         return se
 
     def _judged(self, p: PValues, se: np.ndarray) -> np.ndarray:
-        z = self.estimate / se
-        if not p.are_two_sided(z):
+        sizes = self.estimate / se
+        np.abs(sizes, out=sizes)  # on a whole scan, fresh memory costs more than arithmetic
+        if not p.are_two_sided(sizes):
             self.notes.append(f"{p.column!r} is one-sided, and is used only where there is no SE.")
             return se
         # If only the SEs are coarse, weak rows are mended too, or their SEs would set them apart.
-        sample = np.flatnonzero(np.isfinite(z[:_SAMPLED]) & (z[:_SAMPLED] != 0))
+        sample = np.flatnonzero(np.isfinite(sizes[:_SAMPLED]) & (sizes[:_SAMPLED] != 0))
         estimate_unit, se_unit = (
             last_places(np.abs(own[sample])).min(initial=1) for own in (self.estimate, se)
         )
         least = 0.02 if se_unit > 30 * estimate_unit else 1.0
-        if p.seem_to_agree(z):
+        if p.seem_to_agree(sizes):
             least = min(self.test.critical, 3.0)
-        sizes = p.judged(z, self.test, least, bool(self.layout), self.tally)
-        if not (count := int(np.isfinite(sizes).sum())):
+        rows, corrected = p.judged(sizes, self.test, least, bool(self.layout), self.tally)
+        if not len(rows):
             return se
         self.notes.append(
-            f"{p.column!r} decides significance, and so corrects the SE of {counted(count, 'row')}."
+            f"{p.column!r} decides significance, and so corrects the SE of {counted(len(rows), 'row')}."
         )
-        se, rows = se.copy(), np.flatnonzero(np.isfinite(sizes))
-        se[rows] = np.abs(self.estimate[rows]) / sizes[rows]
+        se = np.require(se, requirements="W")
+        se[rows] = np.abs(self.estimate[rows]) / corrected
         return se
 
     def standard_errors(self, reach: float) -> np.ndarray:

@@ -69,19 +69,19 @@ class PValues:
         )
         return z
 
-    def are_two_sided(self, z: np.ndarray) -> bool:
-        """Whether that reading fits the rows' own z at least as well as a one-sided one."""
-        step = len(z) // _SAMPLED + 1
-        values, sizes = self.values[::step], np.abs(z[::step])
+    def are_two_sided(self, sizes: np.ndarray) -> bool:
+        """Whether that reading fits the rows' own |z| at least as well as a one-sided one."""
+        step = len(sizes) // _SAMPLED + 1
+        values, sizes = self.values[::step], sizes[::step]
         misses = np.abs([self._z(values, 2) - sizes, np.abs(self._z(values, 1)) - sizes])
         both, one = np.median(np.nan_to_num(misses, nan=0, posinf=0)[:, np.isfinite(sizes + values)], axis=1)
         return not one < both / 4
 
-    def seem_to_agree(self, z: np.ndarray) -> bool:
-        """With nearly all of a long table's z, so that only possible hits need a closer look."""
-        step = len(z) // _SAMPLED + 1
-        misses = np.abs(self._z(self.values[::step], 2) - np.abs(z[::step]))
-        return step > 1 and np.mean(misses > _TOLERANCE * np.maximum(np.abs(z[::step]), 1)) < 0.002
+    def seem_to_agree(self, sizes: np.ndarray) -> bool:
+        """With nearly all of a long table's |z|, so that only possible hits need a closer look."""
+        step = len(sizes) // _SAMPLED + 1
+        misses = np.abs(self._z(self.values[::step], 2) - sizes[::step])
+        return step > 1 and np.mean(misses > _TOLERANCE * np.maximum(sizes[::step], 1)) < 0.002
 
     def _allow(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Whether some rows' p-values could be those of |z| = `sizes`, once rounded or capped."""
@@ -95,13 +95,13 @@ class PValues:
         return (least <= sizes) & ((sizes <= most) | (is_cap & (values == extreme)))
 
     def judged(
-        self, z: np.ndarray, test: Significance, least: float, is_a_programs: bool, tally: Tally
-    ) -> np.ndarray:
-        """Each |z| as its p-value has it, or NaN where z stands. Rows that contradict theirs are left out.
+        self, sizes: np.ndarray, test: Significance, least: float, is_a_programs: bool, tally: Tally
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows whose |z| their p-value corrects, and to what. Rows that contradict theirs are left out.
 
         Below a |z| of `least`, the estimate's rounding says more than the p-value does.
         """
-        sizes, weakest = np.abs(z), 2 * ndtr(-least)
+        weakest = 2 * ndtr(-least)
         is_missing = np.isnan(self.values)
         is_missing[self.unreadable] = False
         if is_a_programs or is_missing[tally.used].mean() < 1 - _FILLED:
@@ -122,10 +122,8 @@ class PValues:
                 "would. Name the standard error with --se, or the limits with --lower and --upper, to go by "
                 "those alone."
             )
-        contradicts = np.zeros(len(z), bool)
+        contradicts = np.zeros(len(sizes), bool)
         contradicts[rows[is_far]] = True
         tally.leave_out(contradicts, f"whose {self.column} contradicts their z")
-        found = np.full(len(z), np.nan)
         is_refined = differs & ~is_far & (own > 0) & (given > 0) & ((smaller > least) | (larger > 2))
-        found[rows[is_refined]] = given[is_refined]
-        return found
+        return rows[is_refined], given[is_refined]

@@ -1,5 +1,7 @@
 """The columns that `correct` adds to each significant row."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from misspec.workflows.correct.beliefs import Beliefs, deflated
 
 _CHUNK = 256
 _NODES = 128
+_THREADS = 2  # about half of the work holds the interpreter's lock
 _ON_THE_SCALE = ("_estimate", "_mean", "_mode", "_compromise", "_lower", "_upper")
 _RUNAWAY = 0.5  # standard errors above a one-sided threshold
 _REPLICATION_REACH = float(ndtri(0.975) + ndtri(0.8))  # the z for 80% power in a two-sided test at 0.05
@@ -73,6 +76,7 @@ def bayes_answers(
     return sets, columns | {"prob_nonnull": is_real, "prob_positive": above, "prob_wrong_sign": wrong}
 
 
+@np.errstate(all="ignore")
 def _bayes_columns(
     effects: Effects, rows: np.ndarray, beliefs: Beliefs, test: Significance, level: float
 ) -> dict[str, Any]:
@@ -112,9 +116,11 @@ def answers_for(
     z, reach = estimate / se, ndtri((1 + level) / 2) * se
     true_se, true_test = beliefs.true_se(se), deflated(test, beliefs.intercept) or test
     order, parts = np.argsort(z, kind="stable"), []  # rows that are alike need the same few slabs
-    with progress_bar(len(hits), progress, "row") as bar:
-        for chunk in np.array_split(hits[order], len(hits) // _CHUNK + 1):
-            parts.append(_bayes_columns(effects, chunk, beliefs, true_test, level))
+    chunks = np.array_split(hits[order], len(hits) // _CHUNK + 1)
+    answer = partial(_bayes_columns, effects, beliefs=beliefs, test=true_test, level=level)
+    with progress_bar(len(hits), progress, "row") as bar, ThreadPoolExecutor(_THREADS) as pool:
+        for chunk, part in zip(chunks, pool.map(answer, chunks), strict=True):
+            parts.append(part)
             bar.update(len(chunk))
     back = np.argsort(order)
     columns = {"naive_estimate": estimate, "naive_se": se, "naive_z": z}

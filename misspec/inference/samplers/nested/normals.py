@@ -5,7 +5,7 @@ curvature, and a Newton step needs a few gradients however many groups there are
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -55,7 +55,7 @@ class Normals:
 
     @property
     def arrays(self) -> list[np.ndarray]:
-        return [getattr(self, field.name) for field in fields(self)]
+        return list(vars(self).values())
 
     def __getitem__(self, chosen: np.ndarray | slice | int) -> "Normals":
         return Normals(*(array[chosen] for array in self.arrays))

@@ -1,8 +1,9 @@
 """A layout of normals as a proposal: scales from their own density, and the rest from the normal there."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import combinations
 
 import numpy as np
 from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
@@ -45,7 +46,8 @@ class _Standard:
 
     def shifted(self, rng: np.random.Generator) -> "_Standard":
         """A copy with its own shift of the uniforms, and its own sign for each coordinate."""
-        uniform = (self.uniform + rng.random(self.uniform.shape[1])) % 1
+        uniform = self.uniform + rng.random(self.uniform.shape[1])
+        uniform -= uniform >= 1
         signs = np.where(rng.random(self.points.shape[1]) < 0.5, -1.0, 1.0)
         return _Standard(uniform, self.points * signs, self.log_density)
 
@@ -90,8 +92,54 @@ def _combined(weights: np.ndarray, factors: np.ndarray, values: np.ndarray) -> n
     nodes, terms, dimension = values.shape
     # Either order is the same arithmetic, so take the one with the smaller table on the way.
     if nodes > dimension:
-        return np.vecmat(factors, (weights @ values.reshape(nodes, -1)).reshape(-1, terms, dimension))
-    return (weights[:, :, None] * factors[:, None]).reshape(len(weights), -1) @ values.reshape(-1, dimension)
+        by_term = (weights @ values.reshape(nodes, terms * dimension)).reshape(len(weights), terms, dimension)
+        return np.einsum("pt,ptd->pd", factors, by_term)
+    products = (weights[:, :, None] * factors[:, None]).reshape(len(weights), nodes * terms)
+    return products @ values.reshape(nodes * terms, dimension)
+
+
+def _evenly(columns: np.ndarray) -> np.ndarray | slice:
+    """Evenly spaced columns as a slice, which NumPy takes far sooner."""
+    steps = np.unique(np.diff(columns))
+    return slice(columns[0], columns[-1] + 1, steps[0]) if len(steps) == 1 and steps[0] > 0 else columns
+
+
+@dataclass
+class _Placing:
+    """One row's map from standard points to its own. Arrays start with an axis for the layout's nodes."""
+
+    structure: Structure
+    drawing: Drawing
+    skew: np.ndarray | None
+    mean: np.ndarray
+    pull: np.ndarray
+    """Of each shared coordinate on all the others."""
+    fan: np.ndarray
+    spread: np.ndarray
+    log_sds: np.ndarray
+    """With a last row that marks the effects, which the fan widens."""
+
+    def __call__(self, standard: _Standard, points: np.ndarray) -> np.ndarray:
+        """Fill `points`, and give the proposal's log density at them. `standard` is used up."""
+        shared, blocks = self.structure.shared, self.structure.blocks
+        scales, log_density, weights = self.drawing(standard.uniform)
+        z = standard.points
+        if self.skew is not None:
+            log_density -= _skewed(z, np.clip(weights @ self.skew, -_LARGEST_SKEW, _LARGEST_SKEW))
+        np.matmul(weights, self.mean, out=points)
+
+        # All else is as large as an SD, so single precision is ample for it, and twice as quick.
+        rough, on_shared = weights.astype(np.float32), z[:, shared].astype(np.float32)
+        points += _combined(rough, on_shared, self.pull)
+        widening = np.clip(np.vecdot(rough @ self.fan, on_shared), -1, 1)
+        for earlier, later in combinations(range(blocks.shape[1]), 2):
+            within = (rough @ self.spread[:, :, later, earlier]) * np.exp(widening)[:, None]
+            points[:, _evenly(blocks[:, later])] += within * z[:, _evenly(blocks[:, earlier])]
+        log_widths = np.column_stack([rough, widening]) @ self.log_sds
+        z *= np.exp(log_widths)
+        points += z
+        points[:, self.structure.scales] = scales.T
+        return standard.log_density + log_density - log_widths @ np.ones(points.shape[1])
 
 
 @dataclass
@@ -114,40 +162,25 @@ class NestedProposal:
         )
 
     def _by_coordinate(self, shared: np.ndarray, effects: np.ndarray) -> np.ndarray:
-        """Values for each node's shared coordinates and effects, as [node, coordinate of the point, ...]."""
-        joined = np.zeros((len(shared), self.structure.dimension, *shared.shape[2:]))
-        joined[:, self.structure.shared] = shared
-        joined[:, self.structure.blocks] = effects
+        """Values for the shared coordinates and the effects, as [row, node, coordinate of the point, ...]."""
+        joined = np.zeros((*shared.shape[:2], self.structure.dimension, *shared.shape[3:]))
+        joined[:, :, self.structure.shared] = shared
+        joined[:, :, self.structure.blocks] = effects
         return joined
 
-    def _place(self, row: int, drawing: Drawing, standard: _Standard, points: np.ndarray) -> np.ndarray:
-        """Fill `points` for one row, and give the proposal's log density at them. `standard` is used up."""
-        shared, blocks, normals = self.structure.shared, self.structure.blocks, self.layout.normals[row]
-        scales, log_density, weights = drawing(standard.uniform)
-        z = standard.points
-
+    def _placings(self) -> Iterator[_Placing]:
+        """For each row."""
+        normals = self.layout.normals
         skew = self._by_coordinate(normals.shared_skew, normals.skew)
-        if np.sum(skew**2, axis=1).max() > _NEGLIGIBLE:
-            log_density -= _skewed(z, np.clip(weights @ skew, -_LARGEST_SKEW, _LARGEST_SKEW))
-
+        is_skewed = np.vecdot(skew, skew).max(axis=1) > _NEGLIGIBLE
         mean = self._by_coordinate(normals.shared_mean, normals.effect_mean)
         pull = self._by_coordinate(np.tril(normals.root, -1), normals.pull)
-        linear = np.concatenate([mean[:, None], pull.mT], axis=1)
-        points[:] = _combined(weights, np.column_stack([np.ones(len(z)), z[:, shared]]), linear)
-
-        widening = np.clip(np.vecdot(weights @ normals.fan, z[:, shared]), -1, 1)
-        for later, earlier in zip(*np.tril_indices(blocks.shape[1], -1), strict=True):
-            within = (weights @ normals.spread[:, :, later, earlier]) * np.exp(widening)[:, None]
-            points[:, blocks[:, later]] += within * z[:, blocks[:, earlier]]
-
-        log_sds = self._by_coordinate(diagonal(normals.root), diagonal(normals.spread))
-        is_effect = self._by_coordinate(np.zeros((1, len(shared))), np.ones(blocks.shape))
-        widths, log_sds = np.column_stack([weights, widening]), np.vstack([log_sds, is_effect])
-        # NumPy vectorises exp only in single precision, which is ample for a width.
-        z *= np.exp((widths @ log_sds).astype(np.float32))
-        points += z
-        points[:, self.structure.scales] = scales.T
-        return standard.log_density + log_density - widths @ log_sds.sum(axis=1)
+        own_sds = self._by_coordinate(diagonal(normals.root), diagonal(normals.spread))
+        is_effect = self._by_coordinate(np.zeros_like(normals.fan[:, :1]), np.ones(1))
+        log_sds = np.concatenate([own_sds, is_effect], axis=1)
+        skews = (own if is_own else None for own, is_own in zip(skew, is_skewed, strict=True))
+        rough = (own.astype(np.float32, "C") for own in (pull.mT, normals.fan, normals.spread, log_sds))
+        return map(partial(_Placing, self.structure), self.layout.drawings(), skews, mean, *rough)
 
     def points(self, seeds: np.ndarray, attempt: Round) -> tuple[np.ndarray, np.ndarray]:
         """Points for each row, and the proposal's log density at them, up to a constant."""
@@ -157,11 +190,9 @@ class NestedProposal:
         make = partial(_quasi_random, self.structure, attempt.points, attempt.freedom)
         points = np.empty((len(seeds), attempt.points, dimension))
         log_density = np.empty(points.shape[:2])
-        for row, (seed, drawing) in enumerate(zip(seeds.tolist(), self.layout.drawings(), strict=True)):
+        for row, (seed, place) in enumerate(zip(seeds.tolist(), self._placings(), strict=True)):
             standard = made.once(seed % scrambles, partial(make, seed % scrambles))
-            log_density[row] = self._place(
-                row, drawing, standard.shifted(np.random.default_rng(seed)), points[row]
-            )
+            log_density[row] = place(standard.shifted(np.random.default_rng(seed)), points[row])
         return points, log_density
 
     def random_points(
@@ -172,4 +203,4 @@ class NestedProposal:
         effects = rng.standard_t(_effect_freedom(self.structure, freedom), (count, size))
         standard = _Standard.of(self.structure, freedom, rng.random((count, dimension - size + 1)), effects)
         points = np.empty((count, dimension))
-        return points, self._place(0, self.layout.drawings()[0], standard, points)
+        return points, next(self._placings())(standard, points)
