@@ -39,16 +39,25 @@ def time_at(
     return xp.where(after > 0, np.inf, xp.exp(centre + spread * _sinh(u, xp)))[..., 0]
 
 
-def area_to(
-    log_s: Callable[[Any], Any], horizon: Any, discount: float, centre: Any, spread: Any, nodes: int, xp: Any
-) -> Any:
-    """The integral of S(t) exp(-discount t) from 0 to the horizon, by Gauss-Legendre quadrature."""
+def gauss_times(
+    start: Any, horizon: Any, centre: Any, spread: Any, nodes: int, xp: Any
+) -> tuple[Any, Any]:
+    """Gauss-Legendre times and weights for an integral up to the horizon. A `start` of None is time 0."""
     end = xp.log(horizon)
     centre = xp.minimum(centre, end)
-    first, last = xp.arcsinh(-16 / spread), xp.arcsinh((end - centre) / spread)
+    first = xp.arcsinh((-16 if start is None else xp.log(start) - centre) / spread)
+    last = xp.arcsinh((end - centre) / spread)
     places, weights = roots_legendre(nodes)
     u = first + (last - first) * (places + 1) / 2
     sinh = _sinh(u, xp)
     t = xp.exp(centre + spread * sinh)
     slope = (xp.exp(u) - sinh) * (spread * (last - first) / 2)
-    return (xp.exp(log_s(t) - discount * t) * (t * slope * weights)).sum(axis=-1)
+    return t, t * slope * weights
+
+
+def area_to(
+    log_s: Callable[[Any], Any], horizon: Any, discount: float, centre: Any, spread: Any, nodes: int, xp: Any
+) -> Any:
+    """The integral of S(t) exp(-discount t) from 0 to the horizon."""
+    t, weights = gauss_times(None, horizon, centre, spread, nodes, xp)
+    return (xp.exp(log_s(t) - discount * t) * weights).sum(axis=-1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from misspec.inference.cache import Cache
 from misspec.inference.posterior.draws import Draws
 from misspec.inference.posterior.outcomes import Failure
 from misspec.inference.posterior.sample import thinning
-from misspec.models.survival.calculus import area_to
+from misspec.models.survival.calculus import gauss_times
 from misspec.models.survival.curves import RowLaw
 from misspec.studies.methods.fitting import fit_many
 from misspec.studies.methods.method import Method
@@ -26,7 +27,7 @@ from misspec.workflows.survival.stress.condensed import Arguments, can_condense,
 
 DRAWS = 1000
 _LOO_DRAWS = 400
-_NODES = 32
+_FIRST_NODES, _FURTHER_NODES = 24, 10  # up to the first horizon, and from each to the next
 
 
 @dataclass(frozen=True)
@@ -53,26 +54,34 @@ class Estimands:
         return found | ({"survival": [*by_profile, self.times]} if self.times else {})
 
     @cached_property
-    def _bulk(self) -> tuple[float, float]:
+    def _grid(self) -> tuple[np.ndarray, np.ndarray]:
+        """One coarse grid of times for all a fit's draws, and weights[time, horizon]."""
         data = self.plan.data
         seen = data.time[data.had_event & (data.time > 0)]
         logs = np.log(seen if len(np.unique(seen)) > 4 else data.follow_up * np.exp([-2, 0]))
-        return logs.mean(), logs.std()
+        spans = [
+            gauss_times(start, end, logs.mean(), logs.std(), _FURTHER_NODES if start else _FIRST_NODES, np)
+            for start, end in pairwise([None, *self.horizons])
+        ]
+        times, weights = map(np.concatenate, zip(*spans, strict=True))
+        return times, weights[:, None] * (times[:, None] < self.horizons)
+
+    def _areas(self, law: RowLaw, is_truth: bool) -> Iterator[np.ndarray]:
+        """For each discount, as [draw, profile, horizon]."""
+        times, weights = self._grid
+        survival = None if is_truth else law.survival(times)
+        for discount in self._discounts.values():
+            if survival is None:
+                yield np.stack([law.rmst(horizon, discount) for horizon in self.horizons], axis=2)
+            else:
+                yield np.tensordot(survival, weights * np.exp(-discount * times)[:, None], 1)
 
     @np.errstate(all="ignore")
     def of(self, law: RowLaw, is_truth: bool = False) -> dict[str, np.ndarray]:
-        """Their values under a law[draw, profile]. A fit's many draws share one coarse grid of times."""
-
-        def area(horizon: float, discount: float) -> np.ndarray:
-            if is_truth:
-                return law.rmst(horizon, discount)
-            return area_to(law.log_s, np.full((1, 1), horizon), discount, *self._bulk, _NODES, np).reshape(
-                law.shape
-            )
-
+        """Their values under a law[draw, profile]."""
         found = {"survival": law.survival(self.times)} if self.times else {}
-        for name, discount in self._discounts.items():
-            found[name] = areas = np.stack([area(horizon, discount) for horizon in self.horizons], axis=2)
+        for name, areas in zip(self._discounts, self._areas(law, is_truth), strict=True):
+            found[name] = areas
             found[f"{name}_difference"] = areas[:, 1:] - areas[:, :1]
         return {name: found[name].reshape(-1, *map(len, axes)) for name, axes in self.coords.items()}
 
