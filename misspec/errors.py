@@ -3,7 +3,8 @@
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
@@ -99,6 +100,15 @@ def known_options[**P, T](function: Callable[P, T]) -> Callable[P, T]:
         return function(*args, **kwargs)
 
     return checked
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """A command may read several tables, so an error says which."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {what}: {error}") from None
 
 
 def describe(error: BaseException) -> str:

@@ -18,7 +18,7 @@ from misspec import Method
 from misspec.inference.compiler.backends.softplus import fast_softplus
 from misspec.inference.samplers import Auto, stages
 from misspec.inference.samplers.nested.axes import cubic_weights
-from misspec.inference.samplers.nested.normals import _inverse_root
+from misspec.inference.samplers.nested.newton import _inverse_root
 from misspec.inference.samplers.routes import after
 from misspec.inference.samplers.transformations import partly_centre
 from misspec.models.math.jax_runtime import tracing

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from misspec import InputError, life_table
+from misspec.readers.sources import read_table
 from misspec.readers.survival import read_survival
-from misspec.readers.table import read_table
 
 CLEAN = "time,event,arm\n1.5,1,a\n2.25,0,b\n10,1,b\n4,0,a\n"
 

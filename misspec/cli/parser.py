@@ -173,7 +173,7 @@ def _add_combine_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--discovery", metavar="SITE", help="(default: the most significant)")
     parser.add_argument("--scale", type=float, metavar="S", help="of the priors (default: follows the data)")
     _add_column_options(parser, "columns that are not recognised", "site")
-    _add_file_options(parser)
+    _add_file_options(parser, "sheet")
 
 
 def _add_correct_options(parser: argparse.ArgumentParser) -> None:

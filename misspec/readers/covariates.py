@@ -15,7 +15,8 @@ import pandas as pd
 from misspec.analysis.tables import label, number
 from misspec.errors import InputError, check_choice, describe, listing
 from misspec.readers.files import plain
-from misspec.readers.table import Tally, UserTable
+from misspec.readers.table import UserTable
+from misspec.readers.tally import Tally
 
 MOST_COEFFICIENTS = 100
 MOST_ARMS = 12

@@ -8,7 +8,8 @@ import pandas as pd
 
 from misspec.definitions.units import IN_A_YEAR
 from misspec.errors import InputError, listing
-from misspec.readers.table import Tally, UserTable, name_rows
+from misspec.readers.table import UserTable, name_rows
+from misspec.readers.tally import Tally
 
 _UNIT_WORDS = {
     "days": r"days?",

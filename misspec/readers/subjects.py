@@ -10,7 +10,8 @@ import pandas as pd
 from misspec.errors import InputError, as_list, check_choice, check_number, listing
 from misspec.readers.events import code_of
 from misspec.readers.files import plain
-from misspec.readers.table import Tally, UserTable
+from misspec.readers.table import UserTable
+from misspec.readers.tally import Tally
 
 _IDENTIFIERS = ("USUBJID", "SUBJID", "patient_id", "subject_id", "patient", "subject", "id")
 _ANALYSIS_COLUMNS = r"param.*|parqual|parcat\d*|[a-z]{0,2}eval(id)?|assessor|reviewer|endpoint|etype"

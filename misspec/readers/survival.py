@@ -13,6 +13,7 @@ from misspec.errors import InputError, as_list, check_choice, check_kind, listin
 from misspec.readers.covariates import MOST_ARMS, Covariates, formula_of, read_covariate
 from misspec.readers.durations import Clock
 from misspec.readers.events import read_events
+from misspec.readers.sources import Source, read_table
 from misspec.readers.subjects import (
     check_one_row_each,
     choose_endpoint,
@@ -21,7 +22,8 @@ from misspec.readers.subjects import (
     read_sexes,
     read_weights,
 )
-from misspec.readers.table import Source, Tally, UserTable, read_table
+from misspec.readers.table import UserTable
+from misspec.readers.tally import Tally
 
 MOST_ROWS = 2_000_000
 

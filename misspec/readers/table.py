@@ -1,14 +1,10 @@
 """A user's table, with its columns found by name and read as numbers or as labels."""
 
-import os
-import tempfile
-import zipfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,21 +12,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from misspec.errors import InputError, as_list, check_choice, check_kind, listing
-from misspec.readers.files import explain, plain, read_delimited, read_workbook
-
-type Source = str | os.PathLike[str] | pd.DataFrame
+from misspec.errors import InputError, listing
+from misspec.readers.files import plain
 
 _MISSING_IN_TCGA = ("[not available]", "[not applicable]", "[not evaluated]", "[unknown]", "[discrepancy]")
 MISSING = (
     *("", "na", "n/a", "#na", "#n/a", "nan", "-nan", "null", ".", "-", "?", "<na>", "\\n"),
     *_MISSING_IN_TCGA,
 )
-_STATISTICAL = {".xpt": "read_xport", ".dta": "read_dta", ".sav": "read_sav", ".sas7bdat": "read_sas7bdat"}
-_MOST_UNZIPPED_BYTES = 2**33
 _MISSING_AS_WRITTEN = pa.array(["", "NA", "#NA", "."])
-_TOTALS = ("total", "totals", "grand total", "sum")
-_LAST_ROWS = 5
 _SPACER = r"[ \x{a0}\x{202f}']"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$"
 
@@ -216,141 +206,3 @@ class UserTable:
             for name, cells in kept
         ]
         return pd.concat(series, axis=1).set_axis(rows)
-
-
-def _from_frame(frame: pd.DataFrame) -> UserTable:
-    def column(series: pd.Series) -> pa.ChunkedArray:
-        is_mixed = series.dtype == object or isinstance(series.dtype, pd.CategoricalDtype)
-        return pa.chunked_array(pa.array(series.astype("string") if is_mixed else series, from_pandas=True))
-
-    return UserTable(
-        [str(name) for name in frame.columns],
-        [column(frame.iloc[:, i]) for i in range(frame.shape[1])],
-        frame=frame,
-    )
-
-
-def _from_statistical(path: Path, encoding: str) -> UserTable:
-    """A file of SAS, Stata or SPSS. Labelled codes come as their labels."""
-    import pyreadstat
-
-    options: dict[str, Any] = {} if encoding == "utf-8" else {"encoding": encoding}
-    if path.suffix.lower() in (".dta", ".sav"):
-        options |= {"apply_value_formats": True, "formats_as_category": False}
-    return _from_frame(getattr(pyreadstat, _STATISTICAL[path.suffix.lower()])(path, **options)[0])
-
-
-def _from_zip(path: Path, expected: Collection[str], encoding: str, sheet: str | None) -> UserTable:
-    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
-        members = [
-            own for own in archive.infolist() if not (own.is_dir() or Path(own.filename).name[0] == ".")
-        ]
-        if len(members) != 1 or members[0].filename.lower().endswith(".zip"):
-            names = listing(own.filename for own in members)
-            raise InputError(
-                f"{path} must hold one table, and it holds {names}. Unzip the one that you want."
-            )
-        if members[0].file_size > _MOST_UNZIPPED_BYTES:
-            raise InputError(
-                f"{path} holds over {_MOST_UNZIPPED_BYTES // 2**30} GB, which is the limit. Unzip it."
-            )
-        try:
-            return _from_path(Path(archive.extract(members[0], folder)), expected, encoding, sheet)
-        except InputError as error:
-            raise InputError(str(error).replace(folder, str(path))) from None
-
-
-def _from_path(path: Path, expected: Collection[str], encoding: str, sheet: str | None) -> UserTable:
-    kind = path.suffix.lower()
-    if kind in (".xlsx", ".xlsm"):
-        return UserTable(*read_workbook(path, expected, sheet))
-    if kind == ".xls":
-        raise InputError(f"{path} is in the old Excel format. Save it as .xlsx or .csv.")
-    if kind in (".parquet", ".pq"):
-        import pyarrow.parquet as pq
-
-        table = pq.read_table(path)
-        return UserTable(table.column_names, table.columns)
-    if kind in _STATISTICAL:
-        return _from_statistical(path, encoding)
-    if kind == ".zip":
-        return _from_zip(path, expected, encoding, sheet)
-    header, columns, separator, notes = read_delimited(path, expected, encoding)
-    return UserTable(header, columns, separator, notes=notes)
-
-
-def read_table(
-    source: Source,
-    expected: Iterable[str | None],
-    encoding: str = "utf-8",
-    sheet: str | None = None,
-    decimal: str | None = None,
-    missing: Any = None,
-) -> UserTable:
-    """Read a DataFrame or a file. `expected` are names that mark the header row.
-
-    `missing` are further markers of a missing value.
-    """
-    check_choice("decimal mark", decimal or ".", ".,")
-    check_kind("The encoding", encoding, str, "a name, such as 'latin-1'")
-    check_kind("The sheet", sheet, str | None, "its name")
-    if isinstance(source, pd.DataFrame):
-        table = _from_frame(source)
-    elif not isinstance(source, str | os.PathLike):
-        raise InputError(
-            f"The data must be a DataFrame or the path of a file, not a {type(source).__name__}."
-        )
-    elif not Path(source).is_file():
-        raise InputError(f"There is no file {source}.")
-    elif not Path(source).stat().st_size:
-        raise InputError(f"{source} is empty.")
-    else:
-        try:
-            table = _from_path(Path(source), {plain(name) for name in expected if name}, encoding, sheet)
-        except InputError:
-            raise
-        except Exception as error:  # each format's library has its own errors for a damaged file
-            raise explain(Path(source), error, encoding) from None
-    if not len(table):
-        raise InputError("The table has a header and no rows.")
-    table.decimal = decimal
-    if missing is not None:
-        table.blank_out(missing.split(",") if isinstance(missing, str) else as_list(missing))
-    return table
-
-
-class Tally:
-    """Which rows are still in use, and why each of the others was left out."""
-
-    def __init__(self, table: UserTable) -> None:
-        self._table = table
-        self.used = np.ones(len(table), bool)
-        self._blank = 0
-        self._reasons: list[str] = []
-        ending = range(len(table))[-_LAST_ROWS:]
-        for row, cell in zip(ending, table.columns[0][-_LAST_ROWS:].to_pylist(), strict=True):
-            if plain(cell).rstrip(":") in _TOTALS:
-                self.used[row] = False
-                self._reasons.append(f"the row labelled {cell!r}")
-
-    def leave_out(self, flags: Any, reason: str) -> None:
-        rows = np.flatnonzero(self.used & flags)
-        self.used[rows] = False
-        blank = int(self._table.blank(rows).sum()) if len(rows) else 0
-        self._blank += blank
-        if len(rows) > blank:
-            self._reasons.append(f"{len(rows) - blank:,} {reason}")
-
-    def refuse(self, flags: Any, problem: str, remedy: str) -> None:
-        if len(rows := np.flatnonzero(self.used & flags)):
-            raise InputError(f"{problem} in {name_rows(rows)}. {remedy}")
-
-    def summary(self) -> list[str]:
-        """What was read. Raises if nothing is left."""
-        left_out = f" Left out: {'; '.join(self._reasons)}." if self._reasons else ""
-        if not self.used.any():
-            raise InputError(f"No row can be used.{left_out}")
-        return [
-            f"Read {len(self.used) - self._blank:,} rows and used {int(self.used.sum()):,}.{left_out}",
-            *self._table.notes,
-        ]

@@ -13,7 +13,7 @@ from misspec.analysis.tables import Table, write_csv
 from misspec.errors import InputError, check_count, counted, known_options, listing
 from misspec.readers.covariates import spelt_alike
 from misspec.readers.external.digitised import read_at_risk, read_curve
-from misspec.readers.table import Source
+from misspec.readers.sources import Source
 
 _MOST_PATIENTS = 1_000_000
 _LARGEST_GAP = 0.05  # in survival, beyond what one patient's event would make

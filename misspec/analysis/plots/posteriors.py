@@ -10,7 +10,7 @@ from misspec.analysis.performance.curves import curve_points
 from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.plots.style import INK, Figure, legend, looks, panels, styled
-from misspec.analysis.posterior.draws import resample
+from misspec.analysis.posterior.weights import resample
 from misspec.errors import InputError, check_count, check_kind
 
 MOST_PANELS = 12

@@ -1,24 +1,21 @@
 """Summaries and HPD sets of weighted draws."""
 
-import itertools
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.ndimage import uniform_filter1d
 
+from misspec.analysis.posterior.irregular import EDGE, irregular_set, likeliest_integers, valley_depth
 from misspec.analysis.posterior.marginals import Summary
-from misspec.analysis.posterior.sets import HPDSet, IntervalKind, Sets, mass_beside_atom
+from misspec.analysis.posterior.sets import HPDSet, IntervalKind, Sets
+from misspec.analysis.posterior.weights import weighted_quantiles
 from misspec.errors import InputError, check_probability
 
 _NEGLIGIBLE_WEIGHT = 1e-12
-_EDGE = 1e-4  # the most extreme quantile that may end an interval
 _STARTS = 21  # left ends tried for the shortest interval
-_SCREEN = np.linspace(_EDGE, 1 - _EDGE, 41)  # quantiles that screen for a point mass or a second mode
+_SCREEN = np.linspace(EDGE, 1 - EDGE, 41)  # quantiles that screen for a point mass or a second mode
 _LEAP = 1.75  # times the shortest width
-_CELLS = 400
-_SMALLEST_ATOM = 0.02  # lighter ties are taken for a chain's rejections
 _WIDE_SD = 0.33  # an SD as a share of the central 95%, which is 0.26 for a normal
 _LARGEST_SHARE = 0.1  # of the variance, from one point
 _LARGEST_PULL = 0.004  # of one point on the mean, as a share of the central 95%
@@ -26,47 +23,6 @@ _CURABLE_PULL = 4 * _LARGEST_PULL  # more points mend a light, far mode, but not
 
 type Bounds = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """Given data sets, elements, and a mask of each one's outer draws: the bound beyond those, or NaN."""
-
-
-def normalised(log_weights: np.ndarray) -> np.ndarray:
-    """Weights that sum to one along the last axis. A NaN counts as zero."""
-    with np.errstate(invalid="ignore"):
-        weights = np.exp(log_weights - np.fmax.reduce(log_weights, axis=-1, keepdims=True))
-        weights[np.isnan(weights)] = 0
-        weights /= weights.sum(axis=-1, keepdims=True)
-    return weights
-
-
-def effective_size(weights: np.ndarray) -> np.ndarray:
-    """Kish's effective sample size of normalised weights."""
-    return 1 / np.vecdot(weights, weights)
-
-
-def resample(weights: np.ndarray, count: int, offset: float = 0.5) -> np.ndarray:
-    """Indices of `count` points that stand for one row of weighted points, by systematic resampling."""
-    cumulative = np.cumsum(weights)
-    return np.searchsorted(cumulative, (np.arange(count) + offset) / count * cumulative[-1])
-
-
-def _sorting_order(values: np.ndarray) -> np.ndarray:
-    """Like argsort and three times as fast: each value's last bits carry its place through a plain sort."""
-    places = (1 << (values.shape[1] - 1).bit_length()) - 1
-    keys = np.clip(values, -1e308, 1e308).view(np.int64)
-    keys &= ~places
-    keys |= np.arange(values.shape[1])
-    keys.view(float).sort(axis=1)
-    keys &= places
-    return keys
-
-
-def weighted_quantiles(values: np.ndarray, weights: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    order = _sorting_order(values)
-    order += np.arange(len(values))[:, None] * values.shape[1]
-    ordered, masses = values.take(order, mode="clip"), weights.take(order, mode="clip")
-    midpoints = np.cumsum(masses, axis=1)
-    masses *= 0.5
-    midpoints -= masses
-    return np.array([np.interp(probabilities, *row) for row in zip(midpoints, ordered, strict=True)])
 
 
 @cache
@@ -88,13 +44,6 @@ def _shortest(lows: np.ndarray, highs: np.ndarray, are_nodes: bool) -> Sets:
         best[is_even] = np.vecdot(widths[is_even, None], _smoother(_STARTS // 2)).argmin(axis=1)
     rows = np.arange(len(lows))
     return Sets.intervals(lows[rows, best], highs[rows, best])
-
-
-def _valley_depth(spacings: np.ndarray) -> np.ndarray:
-    """How many times thinner the density is at each place than at the lower of the peaks on either side."""
-    left = np.minimum.accumulate(spacings, axis=-1)
-    right = np.minimum.accumulate(spacings[..., ::-1], axis=-1)[..., ::-1]
-    return spacings / np.maximum(left, right)
 
 
 class WeightedDraws:
@@ -170,7 +119,7 @@ class WeightedDraws:
         deviations = values - mean[:, None]
         deviations *= deviations
         sd = np.where(np.isinf(mean), np.inf, np.sqrt(np.vecdot(weights, deviations)))
-        edge = min(_EDGE, (1 - level) / 100)
+        edge = min(EDGE, (1 - level) / 100)
         starts = np.linspace(edge, 1 - level - edge, _STARTS)
         quantiles = weighted_quantiles(values, weights, np.concatenate([starts, starts + level, _SCREEN]))
         if self.whole_numbers:
@@ -182,11 +131,11 @@ class WeightedDraws:
             sets = _shortest(lows, highs, self.are_nodes)
         if kind == "hpd":
             spacings = np.diff(screen, axis=1)
-            irregular = (spacings == 0).any(axis=1) | (_valley_depth(spacings) > 2.5).any(axis=1)
+            irregular = (spacings == 0).any(axis=1) | (valley_depth(spacings) > 2.5).any(axis=1)
             for row in np.flatnonzero(irregular & np.isfinite(mean)).tolist():
                 if self.whole_numbers:
-                    sets.put(row, _likeliest_integers(values[row], weights[row], level))
-                elif region := _irregular_set(values[row], weights[row], level):
+                    sets.put(row, likeliest_integers(values[row], weights[row], level))
+                elif region := irregular_set(values[row], weights[row], level):
                     sets.put(row, region)
         if kind != "equal-tailed" and not self.whole_numbers:
             self._reach_bound(sets.lower, lows, -1)
@@ -197,71 +146,6 @@ class WeightedDraws:
             summary.reasons = np.where(doubtful, "its mean rests on a few points far in a tail", "")
             summary.wants_points = doubtful & (pull < _CURABLE_PULL)
         return summary
-
-
-def _likeliest_integers(values: np.ndarray, weights: np.ndarray, level: float) -> HPDSet:
-    distinct, index = np.unique(values, return_inverse=True)
-    masses = np.bincount(index, weights)
-    order = np.argsort(-masses, kind="stable")
-    chosen = np.sort(distinct[order[: np.searchsorted(np.cumsum(masses[order]), level) + 1]])
-    runs = np.split(chosen, np.flatnonzero(np.diff(chosen) > 1) + 1)
-    return HPDSet(tuple((float(run[0]), float(run[-1])) for run in runs))
-
-
-def _irregular_set(values: np.ndarray, weights: np.ndarray, level: float) -> HPDSet | None:
-    """The HPD set of draws that have point masses or several modes, or None if they have neither."""
-    distinct, index, repeats = np.unique(values, return_inverse=True, return_counts=True)
-    masses = np.bincount(index, weights)
-    is_atom = (masses >= _SMALLEST_ATOM) & ((repeats > 4) | (masses > 0.5))
-    included, share = mass_beside_atom(np.asarray(masses[is_atom].sum()), level)
-    atoms = np.flatnonzero(is_atom)[np.argsort(-masses[is_atom])]
-    atoms = atoms[: np.searchsorted(np.cumsum(masses[atoms]), level) + 1]
-    pieces = [(point, point) for point in distinct[atoms]] if included else []
-    if share > 0:
-        rest = masses[~is_atom] / masses[~is_atom].sum()
-        edges = weighted_quantiles(
-            distinct[None, ~is_atom], rest[None], np.linspace(_EDGE, 1 - _EDGE, _CELLS + 1)
-        )[0]
-        valleys = _valleys(np.diff(edges), float(effective_size(rest)))
-        if not valleys and not is_atom.any():
-            return None
-        pieces += _shortest_cover(edges, valleys, max(1, round(float(share) * _CELLS)))
-    return Sets.union(np.array([pieces]))[0]
-
-
-def _valleys(spacings: np.ndarray, size: float) -> list[int]:
-    """The cells that separate modes: those where the density dips by more than noise could explain."""
-    window = int(np.clip(_CELLS * 40 / size, 8, 80))
-    needed = np.exp(5.5 * np.sqrt(_CELLS / (window * size)))
-    smooth = np.maximum(uniform_filter1d(spacings, window, mode="nearest"), 1e-300)
-
-    def search(first: int, last: int) -> list[int]:
-        if last - first < 3:
-            return []
-        depth = _valley_depth(smooth[first:last])
-        if not depth.max() > needed:
-            return []
-        centre = first + int(depth.argmax())
-        near = max(first, centre - window // 2)
-        cell = near + int(spacings[near : min(last, centre + window // 2 + 1)].argmax())
-        return [*search(first, cell), cell, *search(cell + 1, last)]
-
-    return search(0, len(spacings))
-
-
-def _shortest_cover(edges: np.ndarray, valleys: list[int], cells: int) -> list[tuple[float, float]]:
-    """At most one interval for each mode, holding `cells` of the equally likely cells in the least length."""
-    bounds = [0, *(cell + 1 for cell in valleys), len(edges) - 1]
-    spacings = np.diff(edges)
-    # Narrow cells are dense ones. Each mode gets as many cells as it has among the narrowest.
-    taken = np.zeros(len(spacings), bool)
-    taken[np.argsort(spacings, kind="stable")[:cells]] = True
-    pieces = []
-    for first, last in itertools.pairwise(bounds):
-        if count := int(taken[first:last].sum()):
-            start = first + int(np.argmin(edges[first + count : last + 1] - edges[first : last + 1 - count]))
-            pieces.append((edges[start], edges[start + count]))
-    return pieces
 
 
 def hpd_set(draws: ArrayLike, level: float = 0.95, weights: ArrayLike | None = None) -> HPDSet:

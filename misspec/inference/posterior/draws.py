@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from misspec.analysis.posterior.draws import WeightedDraws, resample
+from misspec.analysis.posterior.draws import WeightedDraws
 from misspec.analysis.posterior.marginals import Marginals
+from misspec.analysis.posterior.weights import resample
 from misspec.inference.posterior.outcomes import Fits
 from misspec.inference.posterior.support import bounds
 from misspec.inference.problem import Problem

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from misspec.analysis.posterior.draws import effective_size, normalised
+from misspec.analysis.posterior.weights import effective_size, normalised
 from misspec.inference.density import Density
 from misspec.inference.problem import Pilot
 from misspec.inference.samplers.importance import Round

@@ -6,7 +6,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from misspec.analysis.posterior.draws import effective_size, normalised
+from misspec.analysis.posterior.weights import effective_size, normalised
 from misspec.inference.density import Density
 from misspec.inference.posterior.draws import CHAIN_LENGTH, CHAINS, Chained, Draws, Redraw
 from misspec.inference.problem import Problem

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import gammaincinv, logsumexp, ndtri
 from scipy.stats import qmc
 
-from misspec.analysis.posterior.draws import effective_size, normalised
+from misspec.analysis.posterior.weights import effective_size, normalised
 from misspec.inference.samplers.importance import Round, log_t
 
 FEW_CUTS = (0.35, 0.75, 0.95)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from misspec.analysis.posterior.draws import normalised
+from misspec.analysis.posterior.weights import normalised
 from misspec.errors import InputError
 from misspec.inference.posterior.draws import CHAIN_LENGTH, CHAINS, Chained, Draws
 from misspec.inference.posterior.outcomes import Failure, Outcome

@@ -11,11 +11,12 @@ from misspec.inference.posterior.draws import Draws
 from misspec.inference.posterior.outcomes import Outcome
 from misspec.inference.problem import Pilot, Problem
 from misspec.inference.samplers.adaptive import ADAPTIVE_ROUNDS, MOST_ADAPTED, from_the_prior
+from misspec.inference.samplers.ascent import Peaks
 from misspec.inference.samplers.importance import Round, count_passing, weigh
 from misspec.inference.samplers.mcmc.nuts import NUTS
 from misspec.inference.samplers.mcmc.pymc_steps import PyMCSteps
 from misspec.inference.samplers.mixture import Mixture, rounds
-from misspec.inference.samplers.modes import Peaks, are_apart, find_modes, is_irregular, why_unsearchable
+from misspec.inference.samplers.modes import are_apart, find_modes, is_irregular, why_unsearchable
 from misspec.inference.samplers.nested.stage import plan_for, weigh_hierarchy
 from misspec.inference.samplers.quadrature import Quadrature
 

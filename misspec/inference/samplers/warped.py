@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
-from misspec.analysis.posterior.draws import weighted_quantiles
+from misspec.analysis.posterior.weights import weighted_quantiles
 from misspec.inference.samplers.importance import Round
 from misspec.inference.samplers.mixture import Mixture
 

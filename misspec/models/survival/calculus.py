@@ -39,9 +39,7 @@ def time_at(
     return xp.where(after > 0, np.inf, xp.exp(centre + spread * _sinh(u, xp)))[..., 0]
 
 
-def gauss_times(
-    start: Any, horizon: Any, centre: Any, spread: Any, nodes: int, xp: Any
-) -> tuple[Any, Any]:
+def gauss_times(start: Any, horizon: Any, centre: Any, spread: Any, nodes: int, xp: Any) -> tuple[Any, Any]:
     """Gauss-Legendre times and weights for an integral up to the horizon. A `start` of None is time 0."""
     end = xp.log(horizon)
     centre = xp.minimum(centre, end)

@@ -15,7 +15,8 @@ from misspec.readers.effects.effects import Effects
 from misspec.readers.effects.p_values import PValues
 from misspec.readers.effects.scale import check_differences, check_ratios, has_limits_of_a_ratio
 from misspec.readers.files import plain
-from misspec.readers.table import Tally, UserTable
+from misspec.readers.table import UserTable
+from misspec.readers.tally import Tally
 
 _SAMPLED = 20_000
 _PLACEHOLDERS = 0.01  # the share of rows, in a table that no known program wrote, that may be impossible

@@ -10,7 +10,8 @@ import pandas as pd
 from misspec.errors import InputError, listing
 from misspec.readers.effects.cells import counts, fractions
 from misspec.readers.effects.effects import Effects, Experiments
-from misspec.readers.table import Tally, UserTable
+from misspec.readers.table import UserTable
+from misspec.readers.tally import Tally
 
 _WORDS = {
     "visitors": (

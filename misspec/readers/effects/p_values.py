@@ -9,7 +9,8 @@ from scipy.special import ndtr, ndtri, ndtri_exp
 from misspec.definitions.selection import Significance
 from misspec.errors import InputError
 from misspec.readers.effects.cells import last_places
-from misspec.readers.table import Tally, UserTable
+from misspec.readers.table import UserTable
+from misspec.readers.tally import Tally
 
 _TOLERANCE = 0.01
 _FAR_RATIO, _FAR_GAP = 4.0, 3.0  # between two z that cannot be of one test

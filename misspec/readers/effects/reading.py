@@ -12,7 +12,7 @@ from misspec.readers.effects.effects import Effects, Experiments
 from misspec.readers.effects.estimates import read_estimates
 from misspec.readers.effects.experiments import count_columns, experiments_in, headers, read_counts
 from misspec.readers.files import plain
-from misspec.readers.table import Source, read_table
+from misspec.readers.sources import Source, read_table
 
 
 def stated_columns(roles: Mapping[str, Any]) -> dict[str, str]:

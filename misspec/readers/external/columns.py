@@ -1,25 +1,16 @@
 """Small tables whose columns have fixed names."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from misspec.errors import InputError, listing
 from misspec.readers.covariates import spelt_alike
-from misspec.readers.table import Tally, UserTable
+from misspec.readers.table import UserTable
+from misspec.readers.tally import Tally
 
 MOST_ROWS = 100_000
-
-
-@contextmanager
-def reading(what: str) -> Iterator[None]:
-    """A command may read several tables, so an error says which."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"In {what}: {error}") from None
 
 
 def column(table: UserTable, names: Sequence[str]) -> str:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from misspec.errors import InputError, listing
-from misspec.readers.external.columns import arms_of, check_counts, column, reading, whole_rows
-from misspec.readers.table import Source, Tally, UserTable, read_table
+from misspec.errors import InputError, listing, reading
+from misspec.readers.external.columns import arms_of, check_counts, column, whole_rows
+from misspec.readers.sources import Source, read_table
+from misspec.readers.table import UserTable
+from misspec.readers.tally import Tally
 
 _TIME = ["time", "t", "x", "days", "weeks", "months", "years"]
 _SLIP = 0.03  # of an axis: how far a digitiser's click may stray

@@ -3,10 +3,12 @@
 import numpy as np
 
 from misspec.definitions.population import LifeTable
-from misspec.errors import InputError, known_options, listing
-from misspec.readers.external.columns import column, reading
+from misspec.errors import InputError, known_options, listing, reading
+from misspec.readers.external.columns import column
+from misspec.readers.sources import Source, read_table
 from misspec.readers.subjects import as_male
-from misspec.readers.table import Source, Tally, UserTable, read_table
+from misspec.readers.table import UserTable
+from misspec.readers.tally import Tally
 
 _BOTH_SEXES = ("both", "both sexes", "total", "all", "persons")
 _OLDEST = 130

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from misspec.errors import InputError, listing
-from misspec.readers.external.columns import arms_of, check_counts, column, reading, whole_rows
-from misspec.readers.table import Source, Tally, read_table
+from misspec.errors import InputError, listing, reading
+from misspec.readers.external.columns import arms_of, check_counts, column, whole_rows
+from misspec.readers.sources import Source, read_table
+from misspec.readers.tally import Tally
 
 COLUMNS = {
     "start": ["start"],

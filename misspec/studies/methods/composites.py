@@ -8,8 +8,9 @@ from functools import partial
 import numpy as np
 
 from misspec.analysis.posterior.comparison import quick_loo, stacking_weights
-from misspec.analysis.posterior.draws import WeightedDraws, resample
+from misspec.analysis.posterior.draws import WeightedDraws
 from misspec.analysis.posterior.marginals import Marginals
+from misspec.analysis.posterior.weights import resample
 from misspec.errors import InputError, listing
 from misspec.inference.batch import Batch, Context
 from misspec.inference.cache import Cache

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from misspec.analysis.posterior.draws import resample
+from misspec.analysis.posterior.weights import resample
 from misspec.errors import InputError, check_choice, check_count, check_kind
 from misspec.inference.batch import Batch, Context
 from misspec.inference.derivatives import sandwich_root

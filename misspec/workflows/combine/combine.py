@@ -12,7 +12,7 @@ from misspec.progress import progress_bar
 from misspec.readers.effects.effects import Effects
 from misspec.readers.effects.reading import read_effects, stated_columns
 from misspec.readers.files import plain
-from misspec.readers.table import Source
+from misspec.readers.sources import Source
 from misspec.workflows.combine.combination import Combination, SiteFit
 
 _MOST_SITES = 1000

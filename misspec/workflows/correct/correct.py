@@ -18,10 +18,11 @@ from misspec.errors import (
     check_number,
     check_probability,
     known_options,
+    reading,
 )
 from misspec.readers.effects.effects import Effects, Experiments
 from misspec.readers.effects.reading import read_effects, stated_columns
-from misspec.readers.table import Source
+from misspec.readers.sources import Source
 from misspec.workflows.correct.answers import answers_for, beside_their_rows
 from misspec.workflows.correct.beliefs import MECHANISMS, Beliefs, deflated, learnt, of_a_scan, stated
 from misspec.workflows.correct.correction import Correction
@@ -46,13 +47,14 @@ def _read_scan(
     scan: Source, columns: Mapping[str, str], ci_level: float, test: Significance, encoding: str
 ) -> Effects:
     """By its own header or, failing that, by the names that were given for the leads."""
-    try:
-        return read_effects(scan, {}, ci_level, test, encoding=encoding)
-    except InputError as error:
-        if columns:
-            with suppress(InputError):
-                return read_effects(scan, columns, ci_level, test, encoding=encoding)
-        raise InputError(f"In the scan: {error}") from None
+    with reading("the scan"):
+        try:
+            return read_effects(scan, {}, ci_level, test, encoding=encoding)
+        except InputError:
+            if columns:
+                with suppress(InputError):
+                    return read_effects(scan, columns, ci_level, test, encoding=encoding)
+            raise
 
 
 def _assumptions(effects: Effects, beliefs: Beliefs, test: Significance, selection: str) -> list[str]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from misspec.definitions.population import LifeTable
 from misspec.errors import known_options
-from misspec.readers.table import Source
+from misspec.readers.sources import Source
 from misspec.workflows.survival.options import Ancillary, Families, Profiles
 from misspec.workflows.survival.plan import make_plan
 

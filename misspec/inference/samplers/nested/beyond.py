@@ -4,7 +4,7 @@ import numpy as np
 
 from misspec.inference.density import Density
 from misspec.inference.samplers.nested.layout import Layout
-from misspec.inference.samplers.nested.normals import fit_normals
+from misspec.inference.samplers.nested.newton import fit_normals
 from misspec.inference.samplers.nested.structure import Structure
 
 _STRIDE = 1.5  # in the log of a scale

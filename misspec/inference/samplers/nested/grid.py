@@ -11,7 +11,8 @@ from misspec.inference.samplers.importance import Round
 from misspec.inference.samplers.nested import cells
 from misspec.inference.samplers.nested.axes import Axes, all_nodes, along_axes, cubic_weights
 from misspec.inference.samplers.nested.layout import Drawing, Ends
-from misspec.inference.samplers.nested.normals import Normals, fit_normals
+from misspec.inference.samplers.nested.newton import fit_normals
+from misspec.inference.samplers.nested.normals import Normals
 from misspec.inference.samplers.nested.structure import Structure
 
 MOST_GRID_SCALES = 2

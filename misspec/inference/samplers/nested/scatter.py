@@ -12,12 +12,13 @@ from typing import Self
 
 import numpy as np
 
-from misspec.analysis.posterior.draws import normalised
+from misspec.analysis.posterior.weights import normalised
 from misspec.inference.density import Density
 from misspec.inference.samplers.adaptive import close_in
 from misspec.inference.samplers.importance import Round
 from misspec.inference.samplers.nested.layout import Drawing, Ends
-from misspec.inference.samplers.nested.normals import Normals, fit_normals, fit_quadratic
+from misspec.inference.samplers.nested.newton import fit_normals, fit_quadratic
+from misspec.inference.samplers.nested.normals import Normals
 from misspec.inference.samplers.nested.proposal import NestedProposal
 from misspec.inference.samplers.nested.structure import Structure
 from misspec.inference.samplers.warped import Warped

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from misspec.analysis.posterior.draws import effective_size, normalised
+from misspec.analysis.posterior.weights import effective_size, normalised
 from misspec.inference.compiler.graph import ModelGraph
 from misspec.inference.density import Density
 from misspec.inference.posterior.draws import Draws
@@ -15,7 +15,8 @@ from misspec.inference.samplers.modes import starts_for
 from misspec.inference.samplers.nested.beyond import has_far_mode
 from misspec.inference.samplers.nested.grid import MOST_GRID_SCALES, Grid
 from misspec.inference.samplers.nested.layout import Layout, as_start
-from misspec.inference.samplers.nested.normals import Normals, fit_normals
+from misspec.inference.samplers.nested.newton import fit_normals
+from misspec.inference.samplers.nested.normals import Normals
 from misspec.inference.samplers.nested.proposal import EVEN_COLUMNS, NestedProposal
 from misspec.inference.samplers.nested.scatter import Scatter
 from misspec.inference.samplers.nested.structure import MOST_SCALES, Structure, structures

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from misspec.analysis.posterior.comparison import quick_loo
-from misspec.analysis.posterior.draws import resample
+from misspec.analysis.posterior.weights import resample
 from misspec.inference.batch import Batch, Context
 from misspec.inference.cache import Cache
 from misspec.inference.posterior.draws import Draws

@@ -11,7 +11,7 @@ from misspec.analysis.performance.measures import MEASURES
 from misspec.definitions.family_names import STANDARD_FAMILIES
 from misspec.definitions.population import LifeTable
 from misspec.errors import check_choice, check_count, check_kind, check_positive, known_options
-from misspec.readers.table import Source
+from misspec.readers.sources import Source
 from misspec.workflows.survival.options import Ancillary, Families, Profiles, rounded_down
 from misspec.workflows.survival.plan import Plan, make_plan
 
