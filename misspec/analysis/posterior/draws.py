@@ -47,19 +47,19 @@ def _shortest(lows: np.ndarray, highs: np.ndarray, are_nodes: bool) -> Sets:
 
 
 class WeightedDraws:
-    """`values[row, draw]` with weights that sum to one in each row."""
+    """`values[row, draw]` with weights that sum to one in each row.
+
+    Several rows that share their weights may be given as values[group, row, draw].
+    """
 
     @classmethod
     def by_element(
         cls, values: np.ndarray, weights: np.ndarray, bounds: Bounds | None = None, are_nodes: bool = False
     ) -> "WeightedDraws":
         """values[data set, draw, ...] as one row for each data set and element."""
-        count, points = weights.shape
-        elements = np.moveaxis(values.reshape(count, points, -1), 1, 2)
+        elements = values.reshape(*weights.shape, -1).mT
         width = elements.shape[1]
-        draws = cls(
-            elements.reshape(-1, points), weights if width == 1 else np.repeat(weights, width, axis=0)
-        )
+        draws = cls(elements, weights)
         draws.are_nodes = are_nodes
         draws._bounds = bounds and (lambda rows, is_outer: bounds(rows // width, rows % width, is_outer))
         return draws
@@ -69,12 +69,13 @@ class WeightedDraws:
         self.are_nodes = False
         """Whether the points are those of a quadrature, and so free of noise."""
         self.whole_numbers = values.dtype.kind in "iub"
+        count, points = weights.shape
+        own = np.array(values, float, order="C").reshape(count, -1, points)
         # Far out, where a point counts for nothing, its value may have overflowed.
-        anchors = np.take_along_axis(values, weights.argmax(axis=1)[:, None], axis=1)
-        self.values = np.ascontiguousarray(
-            np.where(weights < _NEGLIGIBLE_WEIGHT, anchors, values), dtype=float
-        )
-        self.weights = np.ascontiguousarray(weights)
+        sets, far = np.nonzero(weights < _NEGLIGIBLE_WEIGHT)
+        own[sets, :, far] = own[sets, :, weights.argmax(axis=1)[sets]]
+        self.values = own.reshape(-1, points)
+        self.weights = np.repeat(weights, own.shape[1], axis=0)
 
     def weighted(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         return self.values[row], self.weights[row]

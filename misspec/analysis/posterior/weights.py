@@ -2,6 +2,8 @@
 
 import numpy as np
 
+_CACHED_CELLS = 2**15
+
 
 def normalised(log_weights: np.ndarray) -> np.ndarray:
     """Weights that sum to one along the last axis. A NaN counts as zero."""
@@ -35,6 +37,13 @@ def _sorting_order(values: np.ndarray) -> np.ndarray:
 
 
 def weighted_quantiles(values: np.ndarray, weights: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """As [row, probability]."""
+    step = max(1, _CACHED_CELLS // values.shape[1])
+    blocks = (slice(first, first + step) for first in range(0, len(values), step))
+    return np.concatenate([_quantiles(values[rows], weights[rows], probabilities) for rows in blocks])
+
+
+def _quantiles(values: np.ndarray, weights: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     order = _sorting_order(values)
     order += np.arange(len(values))[:, None] * values.shape[1]
     ordered, masses = values.take(order, mode="clip"), weights.take(order, mode="clip")

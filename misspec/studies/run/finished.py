@@ -69,7 +69,7 @@ class FinishedBatches:
         """
         for method, seconds in about["seconds"].items():
             key = about["scenario"], method
-            own = table if len(about["seconds"]) == 1 else table.filter(pc.field("method") == method)
+            own = table if len(about["seconds"]) == 1 else table.filter(pc.equal(table["method"], method))
             replicates = own["replicate"].unique().to_numpy()
             if replicates.min() <= self._last[key]:
                 self.forget(key, replicates)

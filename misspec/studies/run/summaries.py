@@ -13,7 +13,7 @@ from misspec.studies.estimands import Target
 from misspec.studies.scoring import Scoring
 from misspec.studies.verdicts import verdicts_of
 
-_CELLS = 2**22  # draws of estimands that are summarised at once
+_CELLS = 2**20  # draws of estimands that are summarised at once
 
 
 @dataclass
