@@ -21,7 +21,7 @@ manual: .venv/installed-dev  ## Run the examples in the README, the docs and the
 	$(BIN)/pytest -q -n 2 -m manual
 
 benchmarks: .venv/installed-dev  ## The measured figures in the docs. Allow three hours on two cores.
-	for name in per_fit hierarchical accuracy end_to_end sampler_cases hierarchy_cases kills effect_scans effect_tables designs headline repairs misfit_check; do \
+	for name in per_fit hierarchical accuracy end_to_end jobs scaling sampler_cases hierarchy_cases kills effect_scans effect_tables designs headline repairs misfit_check; do \
 	  PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 $(BIN)/pip:

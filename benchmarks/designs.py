@@ -13,8 +13,36 @@ import misspec
 from trial_designs import beside_published, clustered_counts, four_looks, poisson_regression
 
 
+def looks_alone(study, trials):
+    """Seconds that a design takes, and that its looks' fits take as ordinary studies of the same sizes."""
+    (design,) = study.methods.values()
+
+    def seconds(generate, method, count):
+        short, long = (
+            misspec.Study(generate, {"timed": method}, {"delta": 2}).run(own, workers=1, progress=False)
+            for own in (100, 100 + count)
+        )
+        return (long.timings["seconds"] - short.timings["seconds"]).item(), long
+
+    def first(rows):
+        def generate(rng, delta):
+            data, truths = study.generate(rng, delta)
+            return {name: own[:rows] for name, own in data.items()}, truths
+
+        return generate
+
+    whole, result = seconds(study.generate, design, trials)
+    stopped_at = result.estimates["stopped_at"][100:]
+    parts = [
+        seconds(first(rows), design.base, int((stopped_at > look).sum()))[0]
+        for look, rows in enumerate(design.looks)
+    ]
+    return whole, sum(parts)
+
+
 def main():
     study = four_looks()
+    print("A design takes {:.1f} s, and its looks' fits alone {:.1f} s".format(*looks_alone(study, 10_000)))
     for index in (1, 2):  # the second has nothing left to import
         one = misspec.Study(study.generate, study.methods, {"delta": [0, 2, 7][index]})
         started = time.perf_counter()

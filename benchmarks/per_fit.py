@@ -62,7 +62,10 @@ WORKLOADS = {
     "regression": Workload(w.regression_data, w.regression, weibull, 7, 4000, 60),
     "small, pm.Censored": Workload(w.small_data, w.small_with_censored, weibull, 2, 8000, 100),
     "small, masks": Workload(w.small_data, w.small_with_masks, weibull, 2, 8000, 100, w.small),
-    "small, pm.Data": Workload(w.small_data, w.small_with_data, weibull, 2, 2000, 100, w.small),
+    "small, pm.Data": Workload(w.small_data, w.small_with_data, None, 2, 8000, 0),
+    "small, dims": Workload(w.small_data, w.small_with_dims, None, 2, 8000, 0),
+    "small, DataFrame": Workload(w.small_frame, w.small_with_frame, None, 2, 8000, 0),
+    "small, any length": Workload(w.small_of_any_length, w.small, None, 2, 8000, 0),
     "n = 20": Workload(partial(w.small_data, n=20), w.small, weibull, 2, 10_000, 100),
     "n = 20,000": Workload(partial(w.small_data, n=20_000), w.small, weibull, 2, 200, 4),
     "logistic": Workload(w.logistic_data, w.logistic, logistic, 4, 1500, 40),
@@ -91,6 +94,8 @@ def compare(name):
     datasets = [workload.generate(rng)[0] for _ in range(workload.peer_fits)]
     mine, ok = ours(workload.generate, workload.factory, workload.replicates)
     row = {"workload": name, "misspec": 1000 * mine, "ok": ok}
+    if not datasets:  # another way to write a model that the peers have been given
+        return row
     found = {"nutpie": peers.nutpie_loop(workload.peer_factory or workload.factory, datasets[:20])}
     if workload.log_density:
         found["BlackJAX"] = peers.blackjax_nuts(workload.log_density, workload.dimension, datasets)

@@ -8,7 +8,7 @@ import pymc as pm
 from scipy import special
 
 import misspec
-from misspec.studies.methods.repairs import InformationRatio
+from misspec.inference.posterior.information import Information
 
 # For each model: the laws to try, of which the first is right. A log-normal's shape is the SD of log time.
 TRUTHS = {
@@ -29,6 +29,25 @@ def truth(law, shape):
 
 def generate(rng, law, shape, n):
     return truth(law, shape).sample(rng, n, censored=0.2), {"information_ratio": 1.0}
+
+
+class InformationRatio:
+    """The information-matrix check. With a null of 1, its rejection rate is its false-alarm rate or power."""
+
+    def __init__(self, model):
+        self.model = misspec.Method(model)
+
+    def answer(self, one):
+        try:
+            found = Information.of(one)
+        except ValueError as error:
+            return misspec.Failure.of(error, one.ids)
+        limits = found.ratio, *found.ratio_interval(0.95)
+        return misspec.Answer(int(one.ids[0]), {"information_ratio": limits}, one.columns["reason"][0])
+
+    def fit(self, batch):
+        for fits in misspec.fit_many(self.model, batch):
+            yield from map(self.answer, fits.each()) if isinstance(fits, misspec.Fits) else [fits]
 
 
 def alarm_rates(replicates, truths=TRUTHS, sizes=(50, 200, 1000)):

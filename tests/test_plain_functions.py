@@ -119,6 +119,7 @@ def test_a_functions_own_outputs_are_kept_with_their_mean_and_mcse(tmp_path):
         ((0, -1, 1, -0.5), "SE is negative"),
         (None, "not a number"),
         ("zero", "is text"),
+        (stats.Normal(mu=0, sigma=1), "must be a frozen SciPy distribution"),
     ],
 )
 def test_an_answer_that_cannot_be_right_fails_with_its_reason(answer, reason):

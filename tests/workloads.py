@@ -1,6 +1,7 @@
 """The models that are timed, each written as a user would write it."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 
 COEFFICIENTS = np.array([0.5, -0.3, 0.2, 0.0, 0.1])
@@ -65,6 +66,27 @@ def small_with_data(time, event):
         log_scale, log_shape = pm.Normal("log_scale", 0, 5), pm.Normal("log_shape", 0, 1)
         pm.Potential("obs", _weibull_terms(time, event, log_scale, log_shape))
     return model
+
+
+def small_frame(rng):
+    data, truths = small_data(rng)
+    return {"trial": pd.DataFrame(data)}, truths
+
+
+def small_with_frame(trial):
+    return small(trial["time"].to_numpy(), trial.event.values)
+
+
+def small_with_dims(time, event):
+    with pm.Model(coords={"patient": np.arange(len(time))}) as model:
+        time, event = pm.Data("time", time, dims="patient"), pm.Data("event", event, dims="patient")
+        log_scale, log_shape = pm.Normal("log_scale", 0, 5), pm.Normal("log_shape", 0, 1)
+        pm.Potential("obs", _weibull_terms(time, event, log_scale, log_shape), dims="patient")
+    return model
+
+
+def small_of_any_length(rng):
+    return small_data(rng, rng.integers(150, 250))
 
 
 def logistic_data(rng, n=300):

@@ -9,6 +9,7 @@ from misspec.cli.parser import parser
 from misspec.errors import InputError, MisspecError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 300_000
+_LARGE_BLOCK = 30 * 2**20
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -28,6 +29,8 @@ def run() -> int:
     """`main`, in a process of its own."""
     # Imports and graphs make millions of lasting objects, which the collector would walk again and again.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # Once glibc has freed one large block, it keeps smaller ones for reuse, and arrays stop faulting in anew.
+    bytes(_LARGE_BLOCK)
     status = main()
     gc.freeze()  # and once more on the way out
     return status

@@ -18,10 +18,12 @@ from misspec.inference.starts import nearer_the_data
 class Density:
     """Points are in PyMC's unconstrained space, with the shape (row, point, parameter).
 
-    `rows` say which data set each leading slice of the points belongs to.
+    `rows` say which data set each leading slice of the points belongs to. One that `is_quick` spares the
+    compiling, for a few evaluations.
     """
 
-    def __init__(self, template: Template, datasets: Sequence[Data]) -> None:
+    def __init__(self, template: Template, datasets: Sequence[Data], is_quick: bool = False) -> None:
+        self._is_quick = is_quick
         self.template = template
         self.graph = template.graph
         self.datasets = datasets
@@ -40,7 +42,7 @@ class Density:
         return Density(self.template, [self.datasets[row] for row in rows])
 
     def _program(self, key: Hashable, outputs: Outputs) -> tuple[Program, Any]:
-        program = self.template.program(key, outputs)
+        program = self.template.program(key, outputs, self._is_quick)
         return program, self._loaded.once(key, lambda: program.load(self.datasets))
 
     def evaluate(

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
+_BLOCK_CELLS = 2**18  # which stay in the cache
 _EVEN = 0.3  # an SD of log weights, below which they have no tail to smooth
 _FEWEST_DRAWS = 100  # for a Pareto tail to be fitted
 
@@ -27,6 +28,13 @@ def leave_one_out(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray, n
 
     ArviZ smooths the weights that are uneven. The rest need none, and it refuses those that are all equal.
     """
+    step = max(1, _BLOCK_CELLS // len(log_likelihood))
+    blocks = (log_likelihood[:, first : first + step] for first in range(0, log_likelihood.shape[1], step))
+    left_out, within, is_doubtful = map(np.concatenate, zip(*map(_of_a_block, blocks), strict=True))
+    return left_out, within, is_doubtful
+
+
+def _of_a_block(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     from arviz_stats.base import array_stats
 
     count = len(log_likelihood)

@@ -21,12 +21,13 @@ from misspec.inference.compiler.graph import ModelGraph
 from misspec.inference.compiler.idioms.bambi_models import is_bambi
 from misspec.inference.compiler.idioms.gaps import gap_counts, with_spare_gaps
 from misspec.inference.compiler.idioms.returned import as_plain_model, stated_by
-from misspec.inference.compiler.rebuilt import Labels, ModelParts, vector_labels
+from misspec.inference.compiler.rebuilt import Labels, ModelParts, parameter_lengths, vector_labels
 from misspec.inference.compiler.slots import Slots, as_slots
 from misspec.inference.compiler.symbolic import symbolic_template
 from misspec.inference.compiler.template import Backend, Template
 
-_LARGEST_UNCOMPILED = 20_000
+_LARGEST_UNCOMPILED = 12_000
+_LARGEST_GRADIENT = 50_000
 _MOST_TEMPLATES = 200
 _MANY_PARAMETERS = 8  # in vectors; such a model may need chains, which take seconds uncompiled
 _REBUILT = "it is rebuilt for each data set, as"
@@ -123,13 +124,18 @@ class CompiledFactory:
             return found
         if self._first_route <= Route.REBUILT and (found := self._match_rebuilt(data, examples)):
             return found
-        return self._as_built(data)
+        return self._as_built(self.build(data))
 
     def match_once(self, data: Arguments) -> Match:
         """The same for a lone data set. Unless it is large, compiling takes longer than fitting."""
-        if sum(np.size(value) for value in data.values()) > _LARGEST_UNCOMPILED:
-            return self.match(data, Examples([data], self.stated))
-        return self._as_built(data)
+        model, size = self.build(data), sum(np.size(value) for value in data.values())
+        # Uncompiled, a gradient takes two passes over the data for each parameter.
+        is_large = size > _LARGEST_UNCOMPILED or size * sum(parameter_lengths(model)) > _LARGEST_GRADIENT
+        # Symbolic data would leave all that the factory does with them to be compiled too.
+        if is_large and self._first_route <= Route.REBUILT:
+            found = self._match_rebuilt(data, Examples([data], self.stated))
+            return found or self._as_built(self.build(data))
+        return self._as_built(model)
 
     def audit(self, template: Template, datasets: Sequence[Arguments], values: Sequence[Data]) -> None:
         """Hold a template that is in service to PyMC, on some of the data sets that it is about to fit."""
@@ -247,8 +253,7 @@ class CompiledFactory:
         except (TypeError, ValueError, NotImplementedError, MissingInputError):
             return None  # PyMC needed one of the constants as such, or the model reads its own density
 
-    def _as_built(self, data: Arguments) -> Match:
-        model = self.build(data)
+    def _as_built(self, model: pm.Model) -> Match:
         with compiling():
             graph = ModelGraph(model)
             template = Template(graph, "python")

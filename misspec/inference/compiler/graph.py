@@ -145,12 +145,16 @@ class ModelGraph:
         return self.split(vector)[self.model.free_RVs.index(rv)]
 
     def _initial_points(self, strategies: Mapping[Tensor, Any]) -> list[Tensor]:
-        return make_initial_point_expression(
+        points = make_initial_point_expression(
             free_rvs=self.model.free_RVs,
             rvs_to_transforms=self.model.rvs_to_transforms,
             initval_strategies=strategies,
             return_transformed=True,
         )
+        # PyMC works on copies of the slots, which would hold the first data set for ever.
+        by_storage = {id(slot.container): slot for slot in self.slots}
+        storage = {own: id(getattr(own, "container", None)) for own in graph_inputs(points)}
+        return replaced(points, {own: by_storage[key] for own, key in storage.items() if key in by_storage})
 
     def expressed(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """Expressions of the model's variables, as expressions of the value variables."""

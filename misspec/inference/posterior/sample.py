@@ -1,6 +1,7 @@
 """One fitted data set as an ArviZ object."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import pymc as pm
 from misspec.errors import InputError
 from misspec.inference.compiler.graph import ModelGraph, random_deterministics
 from misspec.inference.compiler.idioms.precision import double_precision
+from misspec.inference.density import Density
 from misspec.inference.posterior.draws import Draws
 from misspec.models.math.numeric import PYTHON_MODE, Tensor
 
@@ -40,6 +42,8 @@ class Sample:
         self.draws = draws
         self.problem = draws.problem
         self.rows = draws.rows
+        density = Density(draws.problem.density.template, draws.problem.density.datasets, is_quick=True)
+        self._uncompiled = replace(draws.problem, density=density)
         self.points, self.stats = draws.chains()
         self.columns = {name: values[0] for name, values in draws.columns.items()}
 
@@ -52,8 +56,11 @@ class Sample:
     @cached_property
     def variables(self) -> dict[str, np.ndarray]:
         """Every variable and estimand, with the shape (chain, draw, ...)."""
-        values = self.problem.values(self.problem.names, self._flat(), self.rows)
-        return {name: self._by_chain(value) for name, value in values.items()}
+        return {name: self._by_chain(value) for name, value in self.values_at(self._flat()[0]).items()}
+
+    def values_at(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """The same at points[point, parameter], with the shape (1, point, ...)."""
+        return self._uncompiled.values(self.problem.names, points[None], self.rows)
 
     @property
     def parameters(self) -> list[str]:
@@ -68,7 +75,7 @@ class Sample:
             others = [name for name in graph.terms if name not in (*terms, *graph.parameters)]
             return [graph.natural_log_prior + graph.total(others)]
 
-        (found,) = self.problem.density.evaluate(("prior", terms), total, self._flat(), self.rows)
+        (found,) = self._uncompiled.density.evaluate(("prior", terms), total, self._flat(), self.rows)
         return self._by_chain(found)
 
     @cached_property

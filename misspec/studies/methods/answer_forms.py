@@ -159,6 +159,10 @@ def read(name: str, value: Any, shape: Shape | None) -> Value:
         return replace(read(name, value.answer, ()), arm=value.arm)
     if hasattr(value, "ppf") and hasattr(value, "args"):
         return Value("law", value, law_shape(value))
+    if hasattr(value, "icdf") and shape is not None:
+        raise TypeError(
+            f"the answer for {name!r} must be a frozen SciPy distribution, as in stats.norm(mean, sd)"
+        )
     if isinstance(value, int | float | np.number | np.bool_ | None):
         return _limits([value])
     if shape is None and (isinstance(value, str) or not isinstance(value, Iterable)):

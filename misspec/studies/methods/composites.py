@@ -47,14 +47,6 @@ class Rival:
         return cls(draws, loo) if np.isfinite(loo).all() else None
 
 
-def stack_shares(rivals: Mapping[str, Rival]) -> dict[str, float]:
-    """Each model's share of the stack, in a study and on real data alike."""
-    if not rivals:
-        return {}
-    shares = stacking_weights(np.array([rival.loo for rival in rivals.values()]))
-    return dict(zip(rivals, shares.tolist(), strict=True))
-
-
 def _rivals_by_id(method: Method, batch: Batch) -> dict[int, Rival]:
     fitted = [one for fits in fit_many(method, batch) if isinstance(fits, Draws) for one in fits.each()]
     return {int(draws.ids[0]): rival for draws in fitted if (rival := Rival.of(draws))}
@@ -154,7 +146,8 @@ class _Stack(_Composite):
         return f"A mixture of the posteriors of {listing(self.members)}, with leave-one-out stacking weights."
 
     def combine(self, rivals: Mapping[str, Rival]) -> Fits:
-        shares = stack_shares(rivals)
+        weights = stacking_weights(np.array([rival.loo for rival in rivals.values()]))
+        shares = dict(zip(rivals, weights.tolist(), strict=True))
         parts = [(rivals[name].draws, share) for name, share in shares.items() if share]
         return _Mixture(parts, max(shares, key=shares.__getitem__))
 

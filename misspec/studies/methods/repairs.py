@@ -17,14 +17,12 @@ from misspec.inference.isolation import attempt
 from misspec.inference.posterior.draws import Draws
 from misspec.inference.posterior.information import Information
 from misspec.inference.posterior.outcomes import Failure, Outcome
-from misspec.studies.methods.answers import Answer
 from misspec.studies.methods.fitting import fit_many
 from misspec.studies.methods.method import Method, as_method
 from misspec.studies.methods.protocol import BaseMethod, Estimable, Estimator, MethodLike
 
 _WIDTH_ONLY = "It repairs the width of the interval, not the bias"
 _BAG_DRAWS = 4000
-_RATIO = "information_ratio"
 
 
 class _OnPointwise(BaseMethod):
@@ -70,9 +68,9 @@ class _OnPointwise(BaseMethod):
         return found
 
     @abstractmethod
-    def rework(self, draws: Draws) -> Iterator[Answer | Outcome]: ...
+    def rework(self, draws: Draws) -> Iterator[Outcome]: ...
 
-    def fit(self, batch: Batch) -> Iterator[Answer | Outcome]:
+    def fit(self, batch: Batch) -> Iterator[Outcome]:
         for outcome in fit_many(self.base, batch):
             if isinstance(outcome, Failure):
                 yield outcome
@@ -84,9 +82,9 @@ class _OnPointwise(BaseMethod):
 
 class _OnInformation(_OnPointwise):
     @abstractmethod
-    def use(self, draws: Draws, information: list[Information]) -> Iterator[Answer | Outcome]: ...
+    def use(self, draws: Draws, information: list[Information]) -> Iterator[Outcome]: ...
 
-    def rework(self, draws: Draws) -> Iterator[Answer | Outcome]:
+    def rework(self, draws: Draws) -> Iterator[Outcome]:
         def information_of(one: Draws) -> Information:
             return Information.of(one, self._units(one) if self.cluster else None)
 
@@ -172,25 +170,6 @@ class _BayesBag(_OnPointwise):
         pooled = bag.reshape(1, -1, problem.dimension)
         # The bootstrap's own noise, not the number of draws, limits the precision.
         return Draws(problem, draws.rows, pooled, sampler="bayesbag", ess=count, reason=reason)
-
-
-class InformationRatio(_OnInformation):
-    """The information-matrix check as a method of a study, with the estimand `information_ratio`.
-
-    With its null value set to 1, the rejection rate is the check's false-alarm rate or power.
-    """
-
-    def describe(self) -> str:
-        return f"The information-matrix check of: {self.base.describe()}"
-
-    def estimable(self, name: str, context: Context) -> Estimable:
-        found = super().estimable(name, context)
-        return found if found.error else Estimable([_RATIO], {_RATIO: ()})
-
-    def use(self, draws: Draws, information: list[Information]) -> Iterator[Answer]:
-        level = draws.problem.batch.context.level
-        for id_, own, reason in zip(draws.ids.tolist(), information, draws.columns["reason"], strict=True):
-            yield Answer(id_, {_RATIO: (own.ratio, *own.ratio_interval(level))}, reason)
 
 
 def robust(

@@ -70,16 +70,14 @@ class Sampled:
     @cached_property
     def typical(self) -> dict[str, np.ndarray]:
         """The variables at the posterior mean of the unconstrained parameters, as one draw."""
-        sample = self.sample
-        values = sample.problem.values(
-            list(sample.variables), self.points.mean(axis=0)[None, None], sample.rows
-        )
+        values = self.sample.values_at(self.points.mean(axis=0)[None])
         return {name: values[name][0] for name in self._candidate.variables}
 
     @cached_property
     def loo(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each term: its log density when left out, the same when not, and whether it is in doubt."""
-        return leave_one_out(self.sample.log_likelihood()[0].reshape(-1, len(self._counts)) / self._counts)
+        terms = self.sample.log_likelihood()[0].reshape(-1, len(self._counts))
+        return leave_one_out(terms if (self._counts == 1).all() else terms / self._counts)
 
     @cached_property
     @np.errstate(all="ignore")
