@@ -1,6 +1,8 @@
 """The examples in the README, the docs and the notebooks run as they are written."""
 
 import doctest
+import inspect
+import operator
 import re
 import shlex
 from pathlib import Path
@@ -14,6 +16,9 @@ from misspec.analysis.selection import best_of_k
 from misspec.cli import main
 from misspec.definitions import selection
 from misspec.models.survival import curves
+from misspec.workflows.combine.combination import Combination
+from misspec.workflows.correct.correction import Correction
+from misspec.workflows.survival.result.survival_fit import SurvivalFit
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -74,6 +79,29 @@ def test_every_public_name_is_documented():
         name for name in misspec.__all__ if getattr(misspec, name) and not re.search(f"`{name}[`(]", api)
     ] == []
     assert [name for name in misspec.plots.__all__ if f"`{name}(" not in figures] == []
+
+
+def named(name):
+    """What a dotted name in the API reference stands for."""
+    returned = {kind.__name__: kind for kind in (SurvivalFit, Correction, Combination)}
+    owner, _, member = name.partition(".")
+    return getattr(returned[owner], member) if owner in returned else operator.attrgetter(name)(misspec)
+
+
+def signature_of(function):
+    """The signature as the API reference writes it, without `self` or annotations."""
+    parameters = inspect.signature(function).parameters.values()
+    bare = [
+        parameter.replace(annotation=parameter.empty) for parameter in parameters if parameter.name != "self"
+    ]
+    return str(inspect.Signature(bare)).replace("'", '"').replace("<factory>", "...")
+
+
+def test_the_api_reference_gives_real_signatures():
+    api = " ".join((ROOT / "docs" / "api.md").read_text().split())
+    documented = dict(re.findall(r"`((?!to_|help)[\w.]+)(\(.*?\))`", api))
+    assert len(documented) > 70
+    assert documented == {name: signature_of(named(name)) for name in documented}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
