@@ -23,8 +23,9 @@ from misspec.errors import (
     listing,
 )
 from misspec.inference.arguments import Signature
+from misspec.studies.methods.describing import summary_line
 from misspec.studies.methods.method import as_method
-from misspec.studies.methods.protocol import MethodLike, summary_line
+from misspec.studies.methods.protocol import MethodLike
 from misspec.studies.result import Live, Result
 from misspec.studies.run.execution import Execution, Options
 from misspec.studies.run.rows import RESERVED_NAMES
@@ -51,6 +52,8 @@ class Study:
     and scenario values that it names. `nulls` and `decisions` are keyed by estimand, and a dict of decisions
     under a method's name is its own. With `common_seeds`, scenarios share their random numbers: all of them,
     or those that differ only in the names given. `ranks` adds each truth's place in its posterior.
+    `labels` gives an estimand or a scenario's name the words and unit that a reader should see, as in
+    `{"rmst": "RMST (months)", "survival": "survival at {0} months"}`, where {0} is an element's coordinate.
     `commentary` turns a result into sections of its own for the report, the first of which is also printed.
     """
 
@@ -68,6 +71,7 @@ class Study:
         common_seeds: bool | str | Sequence[str] = False,
         title: str = "Simulation study",
         aims: str = "",
+        labels: Mapping[str, str] | None = None,
         commentary: Callable[[Result], Sequence[Section]] | None = None,
     ) -> None:
         if not callable(generate):
@@ -78,6 +82,11 @@ class Study:
             )
         if not (isinstance(title, str) and isinstance(aims, str)):
             raise InputError("A study's title and aims are text.")
+        labels = {} if labels is None else labels
+        if not (
+            isinstance(labels, Mapping) and all(isinstance(own, str) for own in (*labels, *labels.values()))
+        ):
+            raise InputError("Labels look like {'rmst': 'RMST (months)'}, with text for each name.")
         if not (commentary is None or callable(commentary)):
             raise InputError("A commentary is a function that turns the result into a list of sections.")
         self.generate = generate
@@ -87,6 +96,7 @@ class Study:
         self.scoring = Scoring(level, interval, nulls, {} if decisions is None else decisions, ranks)
         self.title = title
         self.aims = aims
+        self.labels = dict(labels)
         self.commentary = commentary
         Signature(generate, skip=1).check("The generator", {"the scenario": self.scenarios[0].values})
 
@@ -97,6 +107,7 @@ class Study:
         return {
             "title": self.title,
             "aims": self.aims,
+            "labels": self.labels,
             "generator": summary_line(self.generate),
             "seed": seed,
             "level": self.scoring.level,

@@ -27,7 +27,11 @@ _TRIES, _ROUNDS = 64, 200
 def generate(
     rng: np.random.Generator, mu: float, sigma: float, sites: int, n: int, alpha: float
 ) -> tuple[dict[str, Any], dict[str, float]] | None:
-    """Sites with binary outcomes at x = -1 and 1, redrawn until one site's log odds ratio is significant."""
+    """Sites with binary outcomes at x = -1 and 1, redrawn until one site's log odds ratio is significant.
+
+    The sites' effects are normal, with mean mu and SD sigma. Each has n outcomes, and reports its estimate
+    and standard error. The test is two-sided, at level alpha.
+    """
     test, each = Significance(alpha), n // 2
     chances = expit(np.outer([-1, 1], rng.normal(mu, sigma, sites)))
     for tries in (1, *[_TRIES] * _ROUNDS):
@@ -112,5 +116,6 @@ def replication_study(
         level=level,
         title="Discovery and replication",
         aims="To see how well an effect is pooled when one site was singled out for its significance.",
+        labels={"mu": "effect", "sigma": "SD between sites"},
         commentary=commentary,
     )

@@ -60,9 +60,10 @@ def _truth(law: str, shape: float, censoring: str) -> tuple[Truth, dict[str, Any
 def generate(
     rng: np.random.Generator, law: str, shape: float, n: int, censoring: str
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Weibull times of scale 1, or log-normal ones.
+    """Each data set has n survival times: Weibull with scale 1, or log-normal with meanlog -0.3.
 
-    Right censoring is dropout at rate 0.2, and an end at 1.25.
+    The log-normal's shape is the SD of log time. Right censoring is by dropout at rate 0.2, and by the end of
+    follow-up at time 1.25.
     """
     truth, design, values = _truth(law, shape, censoring)
     return truth.sample(rng, n, **design), values
@@ -170,16 +171,23 @@ def survival_study(
         own = {name: prior for name, prior in (priors or {}).items() if name in parameters}
         methods[family] = Method(SurvivalModel(family, own, TIMES, HORIZON), sampler)
     aims = (
-        "To measure what a wrong likelihood does to survival estimates. The exponential model's rate is "
-        "scored against the value that it converges "
-        f"to, and the RMST runs to time {HORIZON:g}. The log-normal's shape is the SD of log time."
+        "To measure what a wrong likelihood does to survival estimates. The exponential model has survival "
+        "exp(-rate t), and the Weibull exp(-(t / scale)^shape). The exponential rate is scored against the "
+        "value that it converges to. The RMST is the restricted mean survival time."
     )
+    labels = {
+        "median": "median survival",
+        "rmst": f"RMST to time {HORIZON:g}",
+        "survival": "survival at time {0}",
+        "law": "true law",
+    }
     study = SurvivalStudy(
         generate,
         methods,
         scenarios,
         title="A misspecified survival likelihood",
         aims=aims,
+        labels=labels,
         level=level,
         interval=interval,
         nulls=nulls,

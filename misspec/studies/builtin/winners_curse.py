@@ -29,7 +29,10 @@ def generate(
     slab_sd: float,
     sides: int,
 ) -> tuple[dict[str, Any], dict[str, float]] | None:
-    """A selected mean of n draws of N(mu, 1), where mu is 0, or with probability xi N(0, slab_sd²)."""
+    """Each result is the mean of n draws of N(mu, 1), selected for being significant at level alpha.
+
+    The effect mu is drawn from N(0, slab_sd²) with probability xi, and is otherwise 0.
+    """
     return selection(rng, n, alpha, xi, slab_sd, sides)
 
 
@@ -99,6 +102,7 @@ def winners_curse_study(
         level=level,
         title="The winner's curse",
         aims=aims,
+        labels={"mu": "effect"},
         commentary=commentary,
         interval=interval,
         nulls=nulls,

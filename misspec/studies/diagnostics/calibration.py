@@ -25,9 +25,9 @@ from misspec.inference.compiler.idioms.returned import as_plain_model, stated_by
 from misspec.inference.compiler.likelihood import Likelihood, Statement
 from misspec.inference.samplers import Sampler
 from misspec.models.math.numeric import python_function
+from misspec.studies.methods.describing import summary_line
 from misspec.studies.methods.fitting import Dataset, as_data
 from misspec.studies.methods.method import Method
-from misspec.studies.methods.protocol import summary_line
 from misspec.studies.result import Result
 from misspec.studies.study import Study
 

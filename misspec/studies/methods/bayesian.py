@@ -20,7 +20,8 @@ from misspec.inference.isolation import attempt
 from misspec.inference.posterior.outcomes import Failure, Outcome
 from misspec.inference.problem import Problem, Sampler
 from misspec.models.math.numeric import evaluate
-from misspec.studies.methods.protocol import BaseMethod, Estimable, summary_line
+from misspec.studies.methods.describing import Description, of_function, of_model, summary_line
+from misspec.studies.methods.protocol import BaseMethod, Estimable
 
 _TRIAL_DRAWS = 7
 
@@ -43,6 +44,10 @@ class BayesianMethod(BaseMethod):
 
     def describe(self) -> str:
         return summary_line(self._source.factory)
+
+    @double_precision()
+    def descriptions(self, context: Context) -> list[Description]:
+        return [of_function(self._source.factory) | of_model(self._source.build, self._example, context)]
 
     def fit(self, batch: Batch) -> Iterator[Outcome]:
         return self._fitter.fit(batch)

@@ -53,9 +53,8 @@ class _PickArm(BaseMethod):
         self.estimand, self.race = estimand, race
 
     def describe(self) -> str:
-        return (
-            f"{self.parts[0].describe()} It reports the {self.estimand} with the {self.race.best} estimate."
-        )
+        choice = f"It reports the {self.estimand} with the {self.race.best} estimate."
+        return f"{self.parts[0].describe()} {choice}".lstrip()
 
     def estimable(self, name: str, context: Context) -> Estimable:
         found = self.parts[0].estimable(name, context)

@@ -16,15 +16,9 @@ from misspec.inference.problem import Sampler
 from misspec.inference.samplers import SAMPLERS
 from misspec.studies.methods.answers import Answer
 from misspec.studies.methods.bayesian import BayesianMethod
+from misspec.studies.methods.describing import Description, summary_line
 from misspec.studies.methods.plain import PlainMethod, call
-from misspec.studies.methods.protocol import (
-    BaseMethod,
-    Estimable,
-    Estimator,
-    MethodLike,
-    UsersMethod,
-    summary_line,
-)
+from misspec.studies.methods.protocol import BaseMethod, Estimable, Estimator, MethodLike, UsersMethod
 
 
 def _names(what: str, given: Any) -> tuple[str, ...]:
@@ -86,11 +80,15 @@ class Method(BaseMethod):
         return isinstance(other, Method) and vars(other) == vars(self)
 
     def describe(self) -> str:
-        line = summary_line(self.function).rstrip(".")
+        line = summary_line(self.function)
         if self.sampler == SAMPLERS["auto"]:
-            return f"{line}."
+            return line
         sampler = repr(self.sampler) if is_dataclass(self.sampler) else type(self.sampler).__name__
-        return f"{line}. Sampler: {sampler}."
+        return f"{line} Sampler: {sampler}.".lstrip()
+
+    def descriptions(self, context: Context) -> list[Description]:
+        kind = context.choices.get(self)  # finding it here would change what the run has settled
+        return kind.descriptions(context) if kind else []
 
     def _kind_on(self, batch: Batch) -> BayesianMethod | PlainMethod | None:
         """The first data set on which the function returns says what kind it is."""

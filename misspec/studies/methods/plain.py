@@ -12,7 +12,8 @@ from misspec.inference.batch import Batch, Context
 from misspec.inference.isolation import attempt, with_warnings
 from misspec.inference.posterior.outcomes import Failure, Fits
 from misspec.studies.methods.answers import Answer
-from misspec.studies.methods.protocol import BaseMethod, summary_line
+from misspec.studies.methods.describing import Description, of_function, summary_line
+from misspec.studies.methods.protocol import BaseMethod
 
 # These are about the code, and say nothing against an answer.
 _HARMLESS = (DeprecationWarning, PendingDeprecationWarning, FutureWarning, ImportWarning, ResourceWarning)
@@ -33,6 +34,9 @@ class PlainMethod(BaseMethod):
 
     def describe(self) -> str:
         return summary_line(self.function)
+
+    def descriptions(self, context: Context) -> list[Description]:
+        return [of_function(self.function)]
 
     def _answer(self, batch: Batch, place: int) -> Answer:
         values, caught = with_warnings(partial(call, self.function, self._signature, batch, place))

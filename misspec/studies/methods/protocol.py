@@ -1,6 +1,5 @@
 """What a method is: anything that fits a batch of data sets."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,16 +8,16 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from misspec.definitions.rules import Design
-from misspec.inference.arguments import unwrapped
 from misspec.inference.batch import Batch, Context
 from misspec.inference.isolation import isolated
 from misspec.inference.posterior.outcomes import Failure, Fits, Outcome
 from misspec.studies.methods.answers import Answer, gathered
+from misspec.studies.methods.describing import Description, of_function, summary_line
 
 
 @runtime_checkable
 class Estimator(Protocol):
-    """A method of your own. The first line of its docstring describes it in a report."""
+    """A method of your own. The first paragraph of its docstring describes it in a report."""
 
     def fit(self, batch: Batch) -> Iterable[Answer | Fits | Failure]:
         """Answer each of `batch.ids` once, with an `Answer`, or with what `fit_many` yields."""
@@ -64,7 +63,11 @@ class BaseMethod(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """A line for the report."""
+        """A line for the report. It is empty if the method's author wrote none."""
+
+    def descriptions(self, context: Context) -> list[Description]:
+        """The functions and models that it is made of, once `estimable` has seen the context."""
+        return [own for part in self.parts for own in part.descriptions(context)]
 
     def outcomes(self, batch: Batch) -> Iterator[Outcome]:
         """`fit` behind the failure boundary, and done once for a batch whose fits are shared."""
@@ -122,15 +125,8 @@ class UsersMethod(BaseMethod):
     def describe(self) -> str:
         return summary_line(self.estimator)
 
+    def descriptions(self, context: Context) -> list[Description]:
+        return [of_function(self.estimator)]
+
     def takes(self, settings: Collection[str]) -> set[str]:
         return set(settings)
-
-
-def summary_line(function: Any) -> str:
-    """What a function says about itself: its own description, its docstring's first line, or its name."""
-    function = unwrapped(function)
-    if isinstance(text := getattr(function, "description", None), str):
-        return text
-    name = getattr(function, "__name__", type(function).__name__)
-    fallback = "A function" if name == "<lambda>" else f"The function {name}"
-    return (inspect.getdoc(function) or fallback).splitlines()[0]

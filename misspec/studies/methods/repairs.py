@@ -40,7 +40,7 @@ class _OnPointwise(BaseMethod):
 
     def _described(self, how: str) -> str:
         units = f" Its independent units are the clusters in {self.cluster}." if self.cluster else ""
-        return f"{self.base.describe()} {how}{units} {_WIDTH_ONLY}."
+        return f"{self.base.describe()} {how}{units} {_WIDTH_ONLY}.".lstrip()
 
     def _labels(self, data: Mapping[str, Any]) -> Any:
         """Each subject's cluster, which is an array of the data or a column of a DataFrame among them."""
@@ -181,7 +181,7 @@ class InformationRatio(_OnInformation):
     """
 
     def describe(self) -> str:
-        return f"The information-matrix check of: {self.base.describe()}"
+        return f"{self.base.describe()} It reports the information-matrix check of that model.".lstrip()
 
     def estimable(self, name: str, context: Context) -> Estimable:
         found = super().estimable(name, context)

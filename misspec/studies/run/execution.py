@@ -14,6 +14,7 @@ from misspec.errors import InputError
 from misspec.inference.compiler.audit import WrongProgramError
 from misspec.inference.compiler.factory import Route
 from misspec.progress import progress_bar
+from misspec.studies.run.descriptions import descriptions
 from misspec.studies.run.finished import FinishedBatches
 from misspec.studies.run.preflight import Preflight
 from misspec.studies.run.runner import Finished, Runner, Task
@@ -130,6 +131,8 @@ class Execution:
                 simulator = preflight.look_at(index)
                 if folder:
                     folder.look_at(simulator)
+                if "models" not in self._record:
+                    self._record |= descriptions(runner, simulator)
                 bar.update()
         preflight.finish()
         self._largest = preflight.largest_batches

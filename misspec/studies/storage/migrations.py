@@ -1,9 +1,12 @@
 """Reading the formats of earlier releases as if they were today's. Their files are not changed."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from misspec.studies.run.finished import FinishedBatches
+
+_NO_WORDS = re.compile(r"^(The function \w+|A function)(\. ?|$)")
 
 
 def _name_and_coords(label: str) -> list[str]:
@@ -33,3 +36,9 @@ def record_from_format_1(record: dict[str, Any], finished: FinishedBatches) -> d
         "drift": {},
     }
     return {name: value for name, value in record.items() if name != "fingerprints"} | added
+
+
+def without_placeholders(record: dict[str, Any]) -> dict[str, Any]:
+    """Earlier releases described a function that had no docstring as "The function f"."""
+    methods = {name: _NO_WORDS.sub("", words) for name, words in record["methods"].items()}
+    return record | {"generator": _NO_WORDS.sub("", record["generator"]), "methods": methods}

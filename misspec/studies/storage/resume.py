@@ -90,6 +90,7 @@ class Resumption:
             "methods": {},
             "estimands": {},
             "designs": {},
+            "models": {},
             "common_seeds": [],
             "route": 0,
             "drift": {},
@@ -251,9 +252,11 @@ class Resumption:
         """Add the run's scenarios and methods to the folder's record."""
         stored = self._stored
         merged = {key: stored[key] | asked[key] for key in ("scenarios", "methods", "estimands", "designs")}
+        models = stored["models"] | asked.get("models", {})
         if self._doubted_any or any(merged[key].keys() != stored[key].keys() for key in merged):
             self._store.drop_table("pseudo_true")
-        self._stored = {**asked, **merged, "route": int(self._runner.route), "drift": stored["drift"]}
+        state = {"models": models, "route": int(self._runner.route), "drift": stored["drift"]}
+        self._stored = {**asked, **merged, **state}
         self._doubted.clear()
         self._store.put_record(self._stored | {"complete": False})
         self._store.discard_partial()

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from misspec.errors import InputError, RunError, describe
 from misspec.studies.run.finished import FinishedBatches
-from misspec.studies.storage.migrations import batch_from_format_1, record_from_format_1
+from misspec.studies.storage.migrations import batch_from_format_1, record_from_format_1, without_placeholders
 
 FORMAT = 2
 
@@ -67,7 +67,9 @@ class Store:
         finished = FinishedBatches()
         while batches:
             finished.add(*batches.pop(0))
-        return record_from_format_1(record, finished) if version == 1 else record, finished
+        if version == 1:
+            record = record_from_format_1(record, finished)
+        return without_placeholders(record), finished
 
     def _read_batch(self, path: Path) -> tuple[pa.Table, dict[str, Any]]:
         try:

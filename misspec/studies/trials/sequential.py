@@ -13,8 +13,9 @@ from misspec.errors import InputError, as_list, check_choice, listing
 from misspec.inference.arguments import Signature
 from misspec.inference.batch import Batch, Context
 from misspec.inference.posterior.outcomes import Failure, Outcome
+from misspec.studies.methods.describing import Description, summary_line
 from misspec.studies.methods.method import as_method
-from misspec.studies.methods.protocol import BaseMethod, Estimable, Estimator, MethodLike, summary_line
+from misspec.studies.methods.protocol import BaseMethod, Estimable, Estimator, MethodLike
 from misspec.studies.scoring import effort_for
 from misspec.studies.trials.looks import CUTS, UNITS, Cut, Look, check_rows, row_count
 from misspec.studies.trials.stopping import Judged
@@ -63,8 +64,12 @@ class Sequential(BaseMethod):
             if callable(self.looks)
             else f"at {listing(map(label, self.looks))}{unit}"
         )
-        how = "" if isinstance(self.cut, str) else f" ({summary_line(self.cut).rstrip('.')})"
-        return f"{self.base.describe()} The trial is analysed {when}{how}. {self.rules.describe()}"
+        cut = "" if isinstance(self.cut, str) else summary_line(self.cut).rstrip(".")
+        how = f" ({cut})" if cut else ""
+        return f"{self.base.describe()} The trial is analysed {when}{how}. {self.rules.describe()}".lstrip()
+
+    def descriptions(self, context: Context) -> list[Description]:
+        return self.base.descriptions(self._contexts(context)[-1])
 
     def _looks(self, context: Context) -> list[Look]:
         def made() -> list[Look]:

@@ -12,17 +12,32 @@ from misspec.errors import listing
 from misspec.studies.result import Result
 from misspec.workflows.survival.candidates import BY_ARM
 from misspec.workflows.survival.comparison import OVERALL
+from misspec.workflows.survival.plan import Plan
 from misspec.workflows.survival.result.survival_fit import SurvivalFit
 from misspec.workflows.survival.stress.rivals import Rival
 
 _POOR_COVERAGE = 0.1  # below the nominal level
 _MOST_CONTRASTS = 4
+_AREAS = {
+    "rmst": "RMST",
+    "rmst_difference": "difference in RMST",
+    "discounted_rmst": "discounted RMST",
+    "discounted_rmst_difference": "difference in discounted RMST",
+}
 _TABULATED = {
     "rmst": "RMST",
     "rmst_difference": "Difference in RMST",
     "discounted_rmst": "Discounted RMST",
     "discounted_rmst_difference": "Difference in discounted RMST",
 }
+
+
+def labels_of(plan: Plan) -> dict[str, str]:
+    """The words for each estimand, whose coordinates are any profile or contrast, and then a time."""
+    time, whose = ("{1}", " for {0}") if plan.data.covariates else ("{0}", "")
+    time = f"{time} {plan.data.unit}" if plan.data.unit else time
+    areas = {name: f"{words} to {time}{whose}" for name, words in _AREAS.items()}
+    return areas | {"survival": f"survival at {time}{whose}", "rival": "truth"}
 
 
 def _labels(result: Result, quantity: str, horizon: float) -> list[str]:

@@ -38,7 +38,7 @@ def _study(plan: Plan, times: Sequence[float], only_jointly: bool, progress: boo
     from misspec.workflows.survival.result.survival_fit import SurvivalFit
     from misspec.workflows.survival.stress.analyst import Analyst, Estimands
     from misspec.workflows.survival.stress.methods import methods_of
-    from misspec.workflows.survival.stress.report import commentary
+    from misspec.workflows.survival.stress.report import commentary, labels_of
     from misspec.workflows.survival.stress.rivals import Trials, rivals_of
 
     real = SurvivalFit.of(plan, progress, _RIVAL_FAMILIES)
@@ -60,6 +60,7 @@ def _study(plan: Plan, times: Sequence[float], only_jointly: bool, progress: boo
         level=plan.level,
         title="Stress test of a survival analysis",
         aims=_AIMS,
+        labels=labels_of(plan),
         commentary=partial(commentary, real, rivals, horizons),
     )
 
