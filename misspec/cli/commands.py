@@ -140,6 +140,8 @@ def _compute(command: str, arguments: dict[str, Any], out: Path) -> Any:
 
 def execute(command: str, options: dict[str, Any]) -> int:
     """Run a command, and give its exit status."""
+    from misspec.analysis.report.reportable import as_saved  # it brings pandas, which --help can do without
+
     out = options.pop("out", Path("results") / Path(options.get("study", command)).stem)
     _check_out(out, command, options)
     saving = {name: options.pop(name) for name in (*_EXPORTS, "figures") if name in options}
@@ -153,6 +155,5 @@ def execute(command: str, options: dict[str, Any]) -> int:
         return INTERRUPTED
     result.save(out, **saving)
     with suppress(BrokenPipeError):  # a reader such as `head` may have had enough
-        print(result)
-        print(f"\nWrote {out / 'report.html'}, with the tables and figures beside it.", flush=True)
+        print(as_saved(result, out), flush=True)
     return 0

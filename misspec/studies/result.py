@@ -14,11 +14,12 @@ import pyarrow as pa
 import xarray as xr
 
 from misspec.analysis.performance.estimand import Estimand
-from misspec.analysis.performance.table import LEFT_OUT
-from misspec.analysis.report.document import Report, Reportable, Section
-from misspec.analysis.report.protocol import protocol_section
-from misspec.analysis.report.study import study_report
-from misspec.analysis.tables import Table, write_csv
+from misspec.analysis.report.document import Report, Section
+from misspec.analysis.report.fits import fit_summary
+from misspec.analysis.report.reportable import Reportable
+from misspec.analysis.report.screen import Screen
+from misspec.analysis.report.study import study_report, study_screen
+from misspec.analysis.tables import write_csv
 from misspec.analysis.trials.characteristics import Characteristics
 from misspec.analysis.trials.threshold import Threshold
 from misspec.definitions.rules import Decisions, Design, decisions_from, decisions_record
@@ -35,7 +36,6 @@ from misspec.studies.scoring import Scoring
 from misspec.studies.storage.store import Store
 from misspec.studies.trials.rescoring import rescored, threshold_for
 
-_SHOWN_ROWS = 60
 _INTERRUPTED = "The run was interrupted, and these are the replicates that it finished."
 
 
@@ -136,7 +136,7 @@ class Result(Characteristics, Reportable):
         differing = [name for name in self.varying if len(chosen) == 1 or chosen[name].nunique() > 1]
         titles = self.scenario_texts(chosen, differing)
         with runner.working():
-            return estimand, {
+            return self.words(estimand), {
                 title: _densities(runner, self._scenario_index(values), replicate, self.elements[estimand])
                 for title, values in zip(titles, chosen.to_dict("index").values(), strict=True)
             }
@@ -219,33 +219,24 @@ class Result(Characteristics, Reportable):
         return list(commentary(self)) if commentary and self.complete else []
 
     @property
+    def labels(self) -> Mapping[str, str]:
+        return self.record.get("labels", {})
+
+    @property
     def heading(self) -> list[str]:
-        totals = self.status_counts().drop(columns="method").sum()
-        counts = ", ".join(f"{int(totals[status]):,} {status}" for status in ("ok", *LEFT_OUT))
-        lines = [f"{self.record['title']}: {int(totals['fits']):,} fits ({counts})."]
-        commonest = self.fits.loc[self.fits["status"] != "ok", ["status", "reason"]].value_counts()[:3]
-        lines += [f"{count:,} {status}: {reason}." for (status, reason), count in commonest.items()]
-        return [*lines, *self.notes]
+        """How the fits went, and the run's notes."""
+        return [*fit_summary(self), *self.notes]
 
-    def _main_table(self) -> Table:
-        table = self.table()
-        if len(table.frame) > _SHOWN_ROWS:
-            table = Table(
-                table.frame[:_SHOWN_ROWS],
-                f"{table.caption} First {_SHOWN_ROWS} of {len(table.frame):,} rows.",
-            )
-        return table
+    def _to_be_said(self) -> tuple[list[str], list[str]]:
+        """What qualifies the findings, and the other notes."""
+        return [_INTERRUPTED] * (not self.complete), [note for note in self.notes if note != _INTERRUPTED]
 
-    def _display(self) -> Section:
-        main = self.sections[0] if self.sections else Section("", tables=[self._main_table()])
-        if not self.sections and len(self.ruled):
-            protocol = protocol_section(self)
-            main = Section("", protocol.findings, tables=[protocol.tables[0], *main.tables])
-        return Section("", main.findings, self.heading, tables=main.tables)
+    def _display(self) -> Screen:
+        return study_screen(self, self.sections, *self._to_be_said())
 
     def _report(self) -> Report:
         replay = self.replay if self._live else None
-        return study_report(self, self.record, self.heading, self.sections, replay)
+        return study_report(self, self.record, self.sections, *self._to_be_said(), replay)
 
     def _write_tables(self, folder: Path) -> None:
         self.estimates.to_parquet(folder / "estimates.parquet", index=False)

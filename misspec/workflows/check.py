@@ -2,17 +2,21 @@
 
 import logging
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
 
-from misspec.analysis.tables import Table
-from misspec.errors import InputError
+from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
+from misspec.analysis.report.reportable import Reportable
+from misspec.analysis.report.screen import Screen
+from misspec.analysis.tables import Table, capitalised, write_csv
+from misspec.errors import InputError, counted
 from misspec.inference.posterior.information import Information
 from misspec.inference.posterior.sample import Sample
 from misspec.models.math.numeric import PYTHON_MODE
@@ -22,6 +26,20 @@ from misspec.workflows.posterior import checked_sample
 
 _SENSITIVE = 0.05  # the threshold of Kallioinen et al. (2024)
 REPLICATED = 200
+NOT_AVAILABLE = "Not available:"
+_METHODS = {
+    "Posterior predictive": (
+        f"The distribution of the data is set among those of {REPLICATED} data sets drawn from the fitted model."
+    ),
+    "Information matrix": (
+        "The variance of the subjects' scores is set against the curvature of the likelihood. Their ratio is 1 "
+        "if the model is right, and otherwise says how far the intervals' width is out."
+    ),
+    "Sensitivity": (
+        "The prior, and then the likelihood, is given a little more weight. A parameter is sensitive if its "
+        f"posterior then moves by over {_SENSITIVE} (Kallioinen et al. 2024)."
+    ),
+}
 
 
 @dataclass
@@ -64,7 +82,7 @@ def information_reading(sample: Sample) -> Reading:
     try:
         information = Information.of(sample.draws)
     except ValueError as error:
-        return Reading("information matrix", False, f"Not available: {error}")
+        return Reading("information matrix", False, f"{NOT_AVAILABLE} {error}")
     low, high = information.ratio_interval(0.95)
     ratio = f"ratio {information.ratio:.2f}, 95% interval {low:.2f} to {high:.2f}"
     if low <= 1 <= high:
@@ -86,7 +104,7 @@ def sensitivity_reading(sample: Sample) -> Reading:
     try:
         log_prior, log_likelihood = sample.log_prior_and_likelihood()
     except InputError as error:
-        return Reading("sensitivity", False, f"Not available: {error}")
+        return Reading("sensitivity", False, f"{NOT_AVAILABLE} {error}")
     names = sample.parameters
     variables = sample.variables
     tree = az.from_dict(
@@ -132,17 +150,13 @@ def _quiet_pymc() -> Iterator[None]:
         log.setLevel(level)
 
 
-def _observed_predictive(sample: Sample) -> Reading:
-    """Compares the ECDF of the observed variable that fits worst. `pm.Censored` censors its replicates."""
+def _observed_predictives(sample: Sample) -> dict[str, Predictive] | str:
+    """The ECDF of each observed variable, or why there is none. `pm.Censored` censors its replicates."""
     model = sample.problem.build(sample.rows[0])
     if any(rv.owner.op.name in ("bernoulli", "categorical") for rv in model.observed_RVs):
-        return Reading(
-            "posterior predictive",
-            False,
-            "Not available: any model matches the overall shares of a few categories.",
-        )
+        return "any model matches the overall shares of a few categories"
     if not model.observed_RVs:
-        return Reading("posterior predictive", False, "Not available: a Potential cannot be simulated from.")
+        return "a Potential cannot be simulated from"
     variables = sample.variables
     step = max(1, sample.points[:, :, 0].size // REPLICATED)
     draws = az.from_dict({"posterior": {name: variables[name][:, ::step] for name in sample.parameters}})
@@ -154,7 +168,7 @@ def _observed_predictive(sample: Sample) -> Reading:
             progressbar=False,
             compile_kwargs={"mode": PYTHON_MODE},
         )
-    checks = []
+    checks = {}
     for rv in model.observed_RVs:
         observed = replicated.observed_data[rv.name].to_numpy().ravel()
         simulated = replicated.posterior_predictive[rv.name].to_numpy().reshape(-1, len(observed))
@@ -162,8 +176,8 @@ def _observed_predictive(sample: Sample) -> Reading:
         ecdfs = np.array(
             [np.searchsorted(np.sort(values), grid, side="right") for values in (observed, *simulated)]
         )
-        checks.append(Predictive(grid, ecdfs[0], ecdfs[1:]))
-    return min(checks, key=lambda own: own.p_value).reading()
+        checks[rv.name] = Predictive(grid, ecdfs[0] / len(observed), ecdfs[1:] / len(observed))
+    return checks
 
 
 def readings_table(readings: Mapping[str, Collection[Reading]], caption: str) -> Table:
@@ -171,11 +185,49 @@ def readings_table(readings: Mapping[str, Collection[Reading]], caption: str) ->
         (name, r.check, "flagged" if r.flagged else "", r.text) for name, own in readings.items() for r in own
     ]
     frame = pd.DataFrame(rows, columns=["model", "check", "flag", "reading"])
-    return Table(frame if len(readings) > 1 else frame.drop(columns="model"), caption)
+    frame = frame if len(readings) > 1 else frame.drop(columns="model")
+    return Table(frame, caption, keys=1 + (len(readings) > 1), layout=frame.rename(columns=capitalised))
 
 
-def check(method: MethodLike, data: Dataset, seed: int = 0) -> Table:
+class Checks(Reportable, Table):
+    """A table of readings, which also shows itself with its finding first, and writes a report."""
+
+    def __init__(self, readings: Sequence[Reading], predictives: Mapping[str, Predictive], seed: int) -> None:
+        table = readings_table({"": readings}, "Checks on the fit.")
+        Table.__init__(self, table.frame, table.caption, keys=table.keys, layout=table.layout)
+        self.readings, self.predictives, self.seed = readings, predictives, seed
+
+    def _finding(self) -> str:
+        made = [own for own in self.readings if not own.text.startswith(NOT_AVAILABLE)]
+        flagged = [own.text for own in made if own.flagged]
+        if not flagged:
+            return f"No problem is flagged by the {counted(len(made), 'check')} that could be made."
+        return " ".join(
+            [f"A problem is flagged by {len(flagged)} of {counted(len(made), 'check')}.", *flagged]
+        )
+
+    def _display(self) -> Screen:
+        return Screen([self._finding()], [self], rest="The rest is in .report('report.html').")
+
+    def _report(self) -> Report:
+        caption = "The distribution of the data, among those of data sets drawn from the fitted model."
+        pictures = [Picture("replicated", caption, plot("replicated", self))] if self.predictives else []
+        sections = [
+            Section("Checks", [self._finding()], tables=[self], pictures=pictures),
+            Section("Method", facts=_METHODS),
+        ]
+        return Report("Checks on a fit", sections, provenance(self.seed))
+
+    def _write_tables(self, folder: Path) -> None:
+        write_csv(self.frame, folder / "checks.csv")
+
+
+def check(method: MethodLike, data: Dataset, seed: int = 0) -> Checks:
     """Fit a factory to real data, and read its predictive, information-matrix and sensitivity checks."""
     sample = checked_sample(method, data, seed)
-    readings = [_observed_predictive(sample), information_reading(sample), sensitivity_reading(sample)]
-    return readings_table({"": readings}, "Checks on the fit.")
+    predictives = _observed_predictives(sample)
+    if isinstance(predictives, str):
+        first, predictives = Reading("posterior predictive", False, f"{NOT_AVAILABLE} {predictives}."), {}
+    else:
+        first = min(predictives.values(), key=lambda own: own.p_value).reading()
+    return Checks([first, information_reading(sample), sensitivity_reading(sample)], predictives, seed)

@@ -8,8 +8,10 @@ import pandas as pd
 
 from misspec.analysis.kaplan_meier import RiskSets
 from misspec.analysis.reconstruction import falling, rebuild
-from misspec.analysis.report.document import Picture, Report, Reportable, Section, plot, provenance
-from misspec.analysis.tables import Table, write_csv
+from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
+from misspec.analysis.report.reportable import Reportable
+from misspec.analysis.report.screen import Screen
+from misspec.analysis.tables import Table, frame_of, write_csv
 from misspec.errors import InputError, check_count, counted, known_options, listing
 from misspec.readers.covariates import spelt_alike
 from misspec.readers.external.digitised import read_at_risk, read_curve
@@ -17,6 +19,10 @@ from misspec.readers.table import Source
 
 _MOST_PATIENTS = 1_000_000
 _LARGEST_GAP = 0.05  # in survival, beyond what one patient's event would make
+_METHOD = (
+    "Times of events and of censoring were rebuilt by the method of Guyot et al. (2012), to match both the curve "
+    "and the numbers at risk. They are not the trial's own records, and have no covariates."
+)
 
 
 @dataclass(repr=False, eq=False)
@@ -47,31 +53,48 @@ class Reconstruction(Reportable):
         table = pd.concat([own.patients.assign(arm=arm) for arm, own in self.arms.items()], ignore_index=True)
         return table.drop(columns="arm") if list(self.arms) == [""] else table
 
-    def _display(self) -> Section:
-        findings, tables = [], []
-        for arm, own in self.arms.items():
-            whose = f" of {arm}" if arm else ""
-            rises = int((own.curve["survival"].diff() > 0).sum())
-            events = int(own.patients["event"].sum())
-            findings.append(
-                f"From {counted(len(own.curve), 'point')}{whose}, with {counted(rises, 'upward step')} "
-                f"levelled, {counted(len(own.patients), 'patient')} with {counted(events, 'event')} were "
-                f"rebuilt. Their curve is within {own.gaps.max():.3f} of the given one."
+    def _findings(self) -> list[str]:
+        def totals(patients: pd.DataFrame) -> str:
+            return (
+                f"{counted(len(patients), 'patient')} with {counted(int(patients['event'].sum()), 'event')}"
             )
-            times = own.at_risk["time"].to_numpy()
-            counts = {
-                "time": times,
-                "given": own.at_risk["at_risk"].astype(int),
-                "rebuilt": own.rebuilt.at_risk(times),
-            }
-            tables.append(Table(pd.DataFrame(counts), f"Numbers at risk{whose}."))
-        return Section("Reconstruction", findings, tables=tables)
+
+        gap = max(own.gaps.max() for own in self.arms.values())
+        lead = (
+            f"{totals(self.patients)} were rebuilt from the published {'curves' if len(self.arms) > 1 else 'curve'}. "
+            f"Their Kaplan-Meier survival is never more than {gap:.3f} from what was published."
+        )
+        details = []
+        for arm, own in self.arms.items():
+            rises = int((own.curve["survival"].diff() > 0).sum())
+            levelled = f", with {counted(rises, 'upward step')} levelled," if rises else ""
+            points = counted(len(own.curve), "point") + (f" of {arm}" if arm else "")
+            details.append(f"The {points}{levelled} give {totals(own.patients)}.")
+        return [lead, *details]
+
+    def _table(self) -> Table:
+        columns = {}
+        for arm, own in self.arms.items():
+            given = own.at_risk.groupby("time")["at_risk"].first()
+            columns[arm, "Published"] = given
+            columns[arm, "Rebuilt"] = pd.Series(own.rebuilt.at_risk(given.index.to_numpy()), given.index)
+        counts = pd.DataFrame(columns).map(lambda count: "" if np.isnan(count) else f"{count:,.0f}")
+        rows = ([f"{time:.4g}", *row] for time, *row in counts.itertuples())
+        return Table(frame_of(["Time", *columns], rows), "Numbers at risk.", keys=1)
+
+    def _display(self) -> Screen:
+        return Screen(
+            self._findings(), [self._table()], rest="The rest is in .report('report.html') and .patients."
+        )
 
     def _report(self) -> Report:
-        section = self._display()
-        caption = "The given points, and the Kaplan-Meier curve of the rebuilt patients."
-        section.pictures = [Picture("reconstruction", caption, plot("reconstruction", self))]
-        return Report("Patients rebuilt from a published curve", [section], provenance(None))
+        caption = "The published points, and the Kaplan-Meier curve of the rebuilt patients."
+        picture = Picture("reconstruction", caption, plot("reconstruction", self))
+        sections = [
+            Section("Numbers at risk", self._findings(), tables=[self._table()], pictures=[picture]),
+            Section("Method", text=[_METHOD]),
+        ]
+        return Report("Patients rebuilt from a published curve", sections, provenance(None))
 
     def _write_tables(self, folder: Path) -> None:
         write_csv(self.patients, folder / "patients.csv")

@@ -1,6 +1,7 @@
 """Which cells can bear a finding, and how methods are ranked fairly."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,11 @@ def doubts(cells: pd.DataFrame, verdict: Callable[[pd.Series], pd.Series]) -> pd
 def clear_sign(cells: pd.DataFrame) -> Callable[[pd.Series], pd.Series]:
     """The verdict on a bias: 1 or -1 if it is clearly away from zero, and otherwise 0."""
     return lambda value: np.sign(value).where(value.abs() > CLEAR * cells["mcse"], 0)
+
+
+def per_cent(row: Mapping[str, Any], of: str = "") -> str:
+    """A row of `performance` that is a share, for a sentence: `94.3% (Monte Carlo SE 0.7%)`."""
+    return f"{row['value']:z.1%}{of} (Monte Carlo SE {row['mcse']:.1%})"
 
 
 def withheld(subject: str, reasons: pd.Series) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """A study's estimates with what is needed to read them, apart from the code that made them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,29 +10,19 @@ import pandas as pd
 
 from misspec.analysis.performance.curves import curve_mse
 from misspec.analysis.performance.estimand import Estimand
-from misspec.analysis.performance.rows import LEFT_OUT, STATUSES
+from misspec.analysis.performance.layout import long_frame, side_by_side
+from misspec.analysis.performance.rows import STATUSES
 from misspec.analysis.performance.table import (
-    NO_OK_FIT,
-    OK_FITS_DIFFER,
     REACH_COLUMNS,
     Condition,
     Measures,
     performance,
     performance_with_reach,
 )
-from misspec.analysis.tables import Table, label, number, with_error
+from misspec.analysis.tables import Table, label
 from misspec.errors import InputError, as_list, check_choice, known_options, listing
 
-HEADER, CELL, _PLACE = "table header", "table cell", "table place"  # which no scenario is called
 _HEADLINE = ("bias", "rmse", "coverage", "width", "decision_rate", "futility_rate")
-
-
-def cell_text(row: Mapping[str, Any]) -> str:
-    """A row of `performance` as a table shows it, with the ok fits' own value where that differs."""
-    text = with_error(row["value"], row["mcse"])
-    if row["caveat"] == OK_FITS_DIFFER:
-        return f"{text}; ok fits alone {number(row['ok_value'])}"
-    return f"{text}; {NO_OK_FIT}" if text and row["caveat"] == NO_OK_FIT else text
 
 
 @dataclass(repr=False, eq=False)
@@ -60,15 +50,23 @@ class Scores:
             return pd.DataFrame(index=[0])
         return self.estimates[self.scenario_names].drop_duplicates(ignore_index=True)
 
-    @property
+    @cached_property
     def varying(self) -> list[str]:
         """The scenario's names that take more than one value."""
         return [name for name in self.scenario_names if self.scenarios[name].nunique(dropna=False) > 1]
 
+    @property
+    def labels(self) -> Mapping[str, str]:
+        """The words that the study gave for any of its estimands and scenario names."""
+        return {}
+
+    def words(self, name: str) -> str:
+        """What a reader sees for an estimand, or for the name of a scenario's value."""
+        return self.elements.get(name, Estimand(name)).words(self.labels)
+
     def describe_scenario(self, row: Mapping[str, Any], names: Sequence[str] | None = None) -> str:
-        return ", ".join(
-            f"{name} = {label(row[name])}" for name in (self.varying if names is None else names)
-        )
+        names = self.varying if names is None else names
+        return ", ".join(f"{self.words(name)} = {label(row[name])}" for name in names)
 
     def scenario_texts(self, table: pd.DataFrame, names: Sequence[str] | None = None) -> pd.Series:
         """The description of each row's scenario."""
@@ -90,6 +88,19 @@ class Scores:
         """The estimands in order of interest: those that most methods share, and scalars before elements."""
         sharers = self.estimates.groupby("estimand", sort=False)["method"].nunique()
         return sorted(self.estimands, key=lambda name: (-sharers[name], bool(self.elements[name].coords)))
+
+    @cached_property
+    def families(self) -> dict[str, list[str]]:
+        """The same estimands by name, so that the elements of a vector are together."""
+        found: dict[str, list[str]] = {}
+        for estimand in self.main_estimands:
+            found.setdefault(self.elements[estimand].name, []).append(estimand)
+        return found
+
+    def family_words(self, name: str) -> str:
+        """What a reader sees for all the elements of a name."""
+        first, *others = self.families[name]
+        return Estimand(name).words(self.labels) if others else self.words(first)
 
     def select(self, table: pd.DataFrame, **values: Any) -> pd.DataFrame:
         """The rows of a table that have the given values, which must exist."""
@@ -216,47 +227,11 @@ class Scores:
         chosen = [] if estimands is None else as_list(estimands)
         for name in chosen:
             check_choice("estimand", name, self.estimands)
-        return self.tabulate(long[long["estimand"].isin(chosen)] if chosen else long)
+        long = long[long["estimand"].isin(chosen)] if chosen else long
+        shown = self.side_by_side(long)
+        return replace(shown, frame=long_frame(long, self.varying), layout=shown.frame)
 
-    def side_by_side(self, cells: pd.DataFrame, caption: str) -> Table:
-        """Rows with a HEADER and the text of a CELL, with a line for each scenario and method."""
-        keys = [*self.varying, *(["method"] if len(self.methods) > 1 or not self.varying else [])]
-        order = self.scenarios.reset_index(names=_PLACE)
-        cells = (
-            cells.merge(order, on=self.scenario_names) if self.scenario_names else cells.assign(**{_PLACE: 0})
-        )
-        rows: dict[tuple[int, int], dict[str, str]] = {}
-        for record in cells.to_dict("records"):
-            place = record[_PLACE], self.methods.index(record["method"])
-            rows.setdefault(place, {key: label(record[key]) for key in keys})[record[HEADER]] = record[CELL]
-        wide = pd.DataFrame([rows[place] for place in sorted(rows)], columns=[*keys, *cells[HEADER].unique()])
-        return Table(wide.fillna(""), caption)
-
-    def tabulate(self, long: pd.DataFrame, caption: str = "Monte Carlo SEs are in brackets.") -> Table:
-        """Rows of `performance` as a table with a column for each measure."""
-        extras = [c for c in ("point", "against", "subgroup", "comparator") if c in long]
-        keys = [*self.varying, "estimand", "method", *extras]
-        counts = ["replicates", *(name for name in LEFT_OUT if long[name].any())]
-        long = long.reset_index(drop=True)
-        rows: dict[tuple, dict[str, Any]] = {}
-        # A row's count is that of its first measure with a value. A cell that has another states its own.
-        first_used = (
-            long["replicates"]
-            .where(long["replicates"] > 0)
-            .groupby([long[key] for key in keys], dropna=False)
-            .transform("first")
-        )
-        for record, count in zip(long.to_dict("records"), first_used.fillna(0).astype(int), strict=True):
-            labels = {key: label(record[key]) for key in keys}
-            row = rows.setdefault(
-                tuple(labels.values()),
-                labels | {name: record[name] for name in counts} | {"replicates": count},
-            )
-            text = cell_text(record)
-            if text and record["replicates"] != row["replicates"]:
-                text += f"; n = {record['replicates']:,}"
-            row[record["measure"]] = text
-        wide = pd.DataFrame(rows.values(), columns=[*keys, *long["measure"].unique(), *counts]).fillna("")
-        # Methods are what a reader compares, so they go on neighbouring lines.
-        blocks = wide.groupby([*self.varying, "estimand"], sort=False).ngroup()
-        return Table(wide.iloc[np.argsort(blocks.to_numpy(), kind="stable")], caption)
+    def side_by_side(self, long: pd.DataFrame, caption: str = "", more_keys: Sequence[str] = ()) -> Table:
+        """Rows of `performance` as a table to read. `more_keys` are further columns that tell rows apart."""
+        keys = [name for name in self.varying if name in long]
+        return side_by_side(long, [*keys, *more_keys], self.words, caption)

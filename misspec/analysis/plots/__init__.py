@@ -10,7 +10,8 @@ from misspec.analysis.plots.effects import (
 )
 from misspec.analysis.plots.headline import extrapolation, forest
 from misspec.analysis.plots.measures import against, heat_map, lollipop, zip_plot
-from misspec.analysis.plots.posteriors import curves, posteriors
+from misspec.analysis.plots.overview import margins, overview
+from misspec.analysis.plots.posteriors import curves, posteriors, replicated
 from misspec.analysis.plots.sites import sites
 from misspec.analysis.plots.survival import cumulative_hazards, hazards, predictive, reconstruction, survival
 from misspec.analysis.plots.trials import power, stopping
@@ -29,13 +30,16 @@ __all__ = [
     "heat_map",
     "interval_lengths",
     "lollipop",
+    "margins",
     "mixing",
+    "overview",
     "posteriors",
     "power",
     "predictive",
     "rank",
     "rank_ecdf",
     "reconstruction",
+    "replicated",
     "sites",
     "spike_slab",
     "stopping",

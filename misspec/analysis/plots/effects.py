@@ -9,31 +9,36 @@ import pandas as pd
 from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.performance.table import POINT_ESTIMATES, nonnull_calibration, sets_of
+from misspec.analysis.plots.scored import check_study, per_cent_axis
 from misspec.analysis.plots.style import (
     GREY,
     INK,
+    MOST_PANELS,
+    POINT_MASS,
     Figure,
+    draw_set,
     height_of_rows,
     label_rows,
     legend,
+    log_axis,
     looks,
     panels,
     styled,
 )
-from misspec.errors import InputError, as_list, check_choice, check_kind
+from misspec.errors import InputError, as_list, check_choice
 
 _MOST_POINTS = 3000
 _DIAGONAL: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 0.9}
-_CORRECTIONS = looks(["naive", "conditional", "Bayesian"])
+_CORRECTIONS = looks(["Bayesian", "conditional"]) | {"naive": {"color": INK, "marker": "s"}}
 
 
 def _by_scenario(result: Scores, scenario: dict[str, Any]) -> dict[str, pd.DataFrame]:
-    check_kind("The result", result, Scores, "that of a study")
+    check_study(result)
     table = result.select(result.estimates, **scenario)
     table = table[has_numbers(table)]
     if table.empty:
         raise InputError("No fit there has numbers to draw.")
-    return dict(list(table.groupby(result.scenario_texts(table), sort=False))[:12])
+    return dict(list(table.groupby(result.scenario_texts(table), sort=False))[:MOST_PANELS])
 
 
 @styled
@@ -84,7 +89,7 @@ def interval_lengths(
     groups = _by_scenario(result, scenario)
     for method in (x, y, naive):
         check_choice("method", method, result.methods)
-    figure, axes = panels(list(groups), f"length: {x}", f"length: {y}", height=2.6, sharex=True, sharey=True)
+    figure, axes = panels(list(groups), f"length: {x}", f"length: {y}", height=2.2, sharex=True, sharey=True)
     for axis, table in zip(axes, groups.values(), strict=True):
         table = table[table["replicate"] < _MOST_POINTS]
         wide = table.assign(length=sets_of(table).lengths).pivot(
@@ -122,7 +127,12 @@ def calibration(result: Scores, **scenario: Any) -> Figure:
     if "prob_nonnull" not in result.estimates:
         raise InputError("No method gives the probability that the effect is not zero.")
     figure, axes = panels(
-        list(groups), "stated P(non-null)", "share that are non-null", height=2.6, sharex=True, sharey=True
+        list(groups),
+        "stated chance of an effect",
+        "share of real effects",
+        height=2.2,
+        sharex=True,
+        sharey=True,
     )
     shown: dict[str, Any] = {}
     for axis, table in zip(axes, groups.values(), strict=True):
@@ -136,6 +146,8 @@ def calibration(result: Scores, **scenario: Any) -> Figure:
                 **shown.setdefault(method, style[method]),
             )
         axis.set_ylim(-0.03, 1.03)
+        per_cent_axis(axis.xaxis)
+        per_cent_axis(axis.yaxis)
     legend(figure, [*shown.items(), ("calibrated", _DIAGONAL)])
     return figure
 
@@ -153,7 +165,7 @@ def spike_slab(correction: Any, rows: int | Sequence[int] | None = None) -> Figu
     rows = [] if rows is None else as_list(rows)
     if not rows:
         weakest_first = np.argsort(np.abs(correction.table["naive_z"].to_numpy()))
-        rows = list(weakest_first[np.unique(np.round(np.linspace(0, 1, 6) ** 2 * (count - 1)).astype(int))])
+        rows = list(weakest_first[np.unique(np.round(np.linspace(0, 1, 3) ** 2 * (count - 1)).astype(int))])
     posterior = correction.posterior(np.array(rows))
     sets = posterior.hpd(correction.level)
     colour = _CORRECTIONS["Bayesian"]["color"]
@@ -197,39 +209,76 @@ def spike_slab(correction: Any, rows: int | Sequence[int] | None = None) -> Figu
         [
             (f"{100 * correction.level:g}% HPD set", key),
             ("point mass (filled: in set)", {"color": INK, "marker": "o"}),
-            ("naive estimate", naive),
+            ("as reported", naive),
         ],
     )
     return figure
 
 
-@styled
-def corrected(correction: Any) -> Figure:
+def _each_result(correction: Any) -> Figure:
+    """A forest plot of each row as it was reported and as it is corrected, the strongest first."""
+    order = np.argsort(-correction.table["naive_z"].abs().to_numpy(), kind="stable")
+    table, suffix = correction.table.iloc[order], "_ratio" if correction.is_ratio else ""
+    sets = correction.sets.as_ratios() if suffix else correction.sets
+    is_one = len(table) == 1
+    answers = {"naive": "naive_estimate", "Bayesian": "bayes_mean", "conditional": "conditional_mean"}
+    titles = {
+        "naive": "as reported",
+        "Bayesian": "corrected (Bayesian)",
+        "conditional": "conditional (no prior)",
+    }
+    shown = list(answers)[: 3 if is_one else 2]
+    names = [titles[name] for name in shown] if is_one else [correction.names[place] for place in order]
+    height = height_of_rows(names) + (0.3 if is_one else 0.04 * len(names))
+    figure, (axis,) = panels([""], "ratio" if suffix else "effect", height=height, stretch=False)
+    for lane, name in enumerate(shown):
+        places = np.array([lane]) if is_one else np.arange(len(table)) + 0.34 * lane - 0.17
+        colour = _CORRECTIONS[name]["color"]
+        if name == "Bayesian":
+            for place, row in zip(places, order, strict=True):
+                draw_set(axis, place, sets[row], colour)
+        else:
+            axis.hlines(places, table[f"{name}_lower{suffix}"], table[f"{name}_upper{suffix}"], colour)
+        axis.plot(table[answers[name] + suffix], places, linestyle="", **_CORRECTIONS[name])
+    axis.axvline(1 if suffix else 0, zorder=0, **_DIAGONAL)
+    label_rows(axis, names)
+    if suffix:
+        axis.set_xscale("log")
+        log_axis(axis.xaxis)
+    entries = [] if is_one else [(titles[name], _CORRECTIONS[name]) for name in shown]
+    if any(len(sets[row].points) for row in order):
+        entries.append(("no effect is in the set", POINT_MASS | {"color": _CORRECTIONS["Bayesian"]["color"]}))
+    legend(figure, entries)
+    return figure
+
+
+def _all_results(correction: Any) -> Figure:
     """Corrected against naive effects, and how much of each effect survives against its z."""
-    _check_has_rows(correction)
     table = correction.table.iloc[:: len(correction.table) // _MOST_POINTS + 1]
-    figure, (effects, shares) = panels(["", ""], height=3.0)
+    figure, (effects, shares) = panels(["", ""], height=2.6)
     reach = 1.1 * table["naive_estimate"].abs().max()
     effects.plot([-reach, reach], [-reach, reach], **_DIAGONAL)
     shares.axhline(1, **_DIAGONAL)
     shares.axvline(correction.test.critical, color=GREY, linestyle=":")
     for name, column in (("conditional", "conditional_mean"), ("Bayesian", "bayes_mean")):
         kept = (table[column] / table["naive_estimate"]).clip(lower=-1)
-        effects.plot(
-            table["naive_estimate"],
-            kept * table["naive_estimate"],
-            linestyle="",
-            alpha=0.75,
-            markersize=3.5,
-            **_CORRECTIONS[name],
-        )
-        shares.plot(
-            table["naive_z"].abs(), kept, linestyle="", alpha=0.75, markersize=3.5, **_CORRECTIONS[name]
-        )
-    effects.set(xlabel=f"naive {correction.scale}", ylabel=f"corrected {correction.scale}")
-    shares.set(xlabel="|z|", ylabel="corrected / naive", ylim=(min(0, shares.get_ylim()[0]), None))
+        look = _CORRECTIONS[name] | {"linestyle": "", "alpha": 0.7, "markersize": 3, "markeredgewidth": 0}
+        effects.plot(table["naive_estimate"], kept * table["naive_estimate"], **look)
+        shares.plot(table["naive_z"].abs(), kept, **look)
+    effects.set(xlabel=f"reported {correction.scale}", ylabel=f"corrected {correction.scale}")
+    shares.set(
+        xlabel="|z|", ylabel="share of the effect that is kept", ylim=(min(0, shares.get_ylim()[0]), None)
+    )
+    per_cent_axis(shares.yaxis)
     entries = [
-        (f"{name} mean", _CORRECTIONS[name] | {"linestyle": ""}) for name in ("conditional", "Bayesian")
+        (f"{name} mean", _CORRECTIONS[name] | {"linestyle": ""}) for name in ("Bayesian", "conditional")
     ]
     legend(figure, [*entries, ("no correction", _DIAGONAL), ("threshold", {"color": GREY, "linestyle": ":"})])
     return figure
+
+
+@styled
+def corrected(correction: Any) -> Figure:
+    """Corrected against naive effects: with their intervals for a few rows, and as points for many."""
+    _check_has_rows(correction)
+    return (_each_result if correction.has_few_rows else _all_results)(correction)

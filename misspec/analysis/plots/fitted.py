@@ -8,10 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, MultipleLocator
 
-from misspec.analysis.plots.style import GREY, INK, looks
+from misspec.analysis.plots.style import GREY, INK, Look, looks
 from misspec.errors import check_kind
-
-type Look = dict[str, Any]
 
 FOLLOW_UP: Look = {"color": GREY, "linestyle": ":", "linewidth": 1.2}
 OBSERVED: Look = {"color": INK, "linewidth": 1.2}

@@ -9,7 +9,6 @@ from matplotlib.transforms import ScaledTranslation
 from misspec.analysis.plots.fitted import (
     FOLLOW_UP,
     FittedFamilies,
-    Look,
     check_fit,
     colours_of,
     draw_steps,
@@ -19,12 +18,13 @@ from misspec.analysis.plots.fitted import (
     time_axis,
     times_of,
 )
-from misspec.analysis.plots.posteriors import MOST_PANELS
 from misspec.analysis.plots.style import (
     GREY,
     INK,
+    MOST_PANELS,
     WIDTH,
     Figure,
+    Look,
     height_of_rows,
     label_rows,
     legend,

@@ -7,12 +7,28 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import Normalize, TwoSlopeNorm
 
+from misspec.analysis.performance.layout import SHARES
 from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
+from misspec.analysis.plots.scored import (
+    IDEAL,
+    REACH,
+    draw_lines,
+    ideal_of,
+    key_of,
+    measure_axis,
+    measure_of,
+    measured,
+    one_estimand,
+    per_cent_axis,
+    places_along,
+)
 from misspec.analysis.plots.style import (
+    CHARACTERS,
     GREY,
     INK,
     Figure,
+    Look,
     height_of_rows,
     label_rows,
     legend,
@@ -22,72 +38,43 @@ from misspec.analysis.plots.style import (
     wrapped,
 )
 from misspec.analysis.tables import label, number
-from misspec.errors import InputError, as_list, check_choice, check_kind, listing
+from misspec.errors import InputError, check_choice, check_kind
 
-_ZIP_LINES = 400
+_ZIP_LINES = 300
 _MOST_FACETS = 8
-
-
-def _ideal(result: Scores, measure: str) -> float:
-    return result.level if measure.endswith("coverage") else 0.0
-
-
-def _words(measure: str) -> str:
-    return measure.replace("_", " ").replace("rmse", "RMSE").replace("mse", "MSE").replace(" se", " SE")
-
-
-def _measured(
-    result: Scores, measures: str | Sequence[str], estimand: str | None, scenario: dict[str, Any]
-) -> tuple[pd.DataFrame, list[str]]:
-    """The rows to draw, and those of the measures that apply to any method."""
-    check_kind("The result", result, Scores, "that of a study")
-    estimand = estimand or result.main_estimands[0]
-    check_choice("estimand", estimand, result.estimands)
-    names = as_list(measures)
-    table = result.performance(names)
-    table = table[table["estimand"] == estimand]
-    if not names or table.empty:
-        raise InputError(f"No method gives what {listing(names)} needs for {estimand}.")
-    table = result.select(table, **scenario)
-    return table, [name for name in names if (table["measure"] == name).any()]
+_MOST_ACROSS = 4
+_COVERS: Look = {"color": "#a9c7e4"}
+_MISSES: Look = {"color": "#bd1f01"}
 
 
 @styled
 def lollipop(result: Scores, measure: str = "bias", estimand: str | None = None, **scenario: Any) -> Figure:
     """A measure in every scenario, with its 95% Monte Carlo interval, as a stick from its ideal value."""
     check_kind("The measure", measure, str, "one name")
-    table, _ = _measured(result, measure, estimand, scenario)
+    estimand = one_estimand(result, estimand)
+    table, _ = measured(result, measure, [estimand], scenario)
     style = looks(result.methods)
-    ideal = _ideal(result, measure)
+    ideal = ideal_of(result, measure)
     names = result.scenario_texts(table)
     several = names.nunique() > 1
-    table = table.assign(
-        row=names if several else table["method"], panel=table["method"] if several else names
-    )
-    rows = list(table["row"].unique())
-    groups = dict(list(table.groupby("panel", sort=False)))
-    x_label = f"{_words(measure)} of {table['estimand'].iloc[0]}"
-    figure, axes = panels(list(groups), "", "", 5, max(height_of_rows(rows), 1.2), sharex=True, sharey=True)
+    down, across = (names, table["method"]) if several else (table["method"], names)
+    rows = {name: place for place, name in enumerate(down.unique())}
+    groups = dict(list(table.groupby(across, sort=False)))
+    height = max(height_of_rows(list(rows)), 1.2)
+    figure, axes = panels(list(groups), "", "", 5, height, stretch=False, sharex=True, sharey=True)
     for axis, (title, group) in zip(axes, groups.items(), strict=True):
-        places = group["row"].map(rows.index)
+        places, values, reach = down[group.index].map(rows), group["value"], REACH * group["mcse"]
         colours = [style[method]["color"] for method in group["method"]]
-        axis.axvline(ideal, color=GREY, linewidth=0.8)
-        axis.hlines(places, ideal, group["value"], colours, linewidth=1.2)
-        axis.scatter(group["value"], places, c=colours, s=24, zorder=3)
-        axis.errorbar(
-            group["value"],
-            places,
-            xerr=1.96 * group["mcse"],
-            fmt="none",
-            ecolor=INK,
-            elinewidth=0.7,
-            capsize=2,
-            zorder=4,
-        )
-        axis.set_title(wrapped(title, 62 // min(len(groups), 5), 6))
+        axis.axvline(ideal, **IDEAL)
+        axis.hlines(places, ideal, values, colours, linewidth=1.2)
+        axis.scatter(values, places, c=colours, s=24, zorder=3)
+        axis.errorbar(values, places, xerr=reach, fmt="none", ecolor=INK, elinewidth=0.7, capsize=2, zorder=4)
+        axis.set_title(wrapped(title, 52 // min(len(groups), 5), 6))
         axis.tick_params(axis="x", labelsize=8, rotation=90 if len(groups) > 3 else 0)
-    label_rows(axes[0], rows)
-    figure.supxlabel(wrapped(x_label, 90))
+        if measure in SHARES:
+            per_cent_axis(axis.xaxis)
+    label_rows(axes[0], list(rows))
+    figure.supxlabel(wrapped(measure_of(result, measure, estimand), CHARACTERS))
     return figure
 
 
@@ -100,33 +87,34 @@ def against(
     **scenario: Any,
 ) -> Figure:
     """Measures against one of the scenario's values, such as the degree of misspecification."""
-    table, measures = _measured(result, measures, estimand, scenario)
-    style = looks(result.methods)
+    estimand = one_estimand(result, estimand)
+    table, measures = measured(result, measures, [estimand], scenario)
     check_choice("name of a scenario's value", x, result.scenario_names)
-    table = table.assign(
-        facet=result.scenario_texts(table, [n for n in result.varying if n != x and table[n].nunique() > 1])
-    )
-    facets = list(table["facet"].unique())[:_MOST_FACETS]
-    cells = [(facet, measure) for facet in facets for measure in measures]
+    others = [name for name in result.varying if name != x and table[name].nunique(dropna=False) > 1]
+    facets = dict(list(table.groupby(result.scenario_texts(table, others), sort=False))[:_MOST_FACETS])
+    is_across = 1 < len(facets) <= _MOST_ACROSS
+    if is_across:
+        cells = [(facet, measure) for measure in measures for facet in facets]
+        titles = [facet if measure == measures[0] else "" for facet, measure in cells]
+    else:
+        cells = [(facet, measure) for facet in facets for measure in measures]
+        titles = [facet for facet, _ in cells]
     figure, axes = panels(
-        [facet for facet, _ in cells],
-        x,
-        columns=len(measures),
-        height=2.5 if len(facets) == 1 else 1.8,
+        titles,
+        result.words(x),
+        columns=len(facets if is_across else measures),
+        height=2.4 if len(facets) == 1 else 1.7,
         sharex=True,
-        sharey="col",
+        sharey="row" if is_across else "col",
     )
-    numeric = pd.api.types.is_numeric_dtype(table[x])
+    places, style = places_along(axes[0], table[x]), looks(result.methods)
     for axis, (facet, measure) in zip(axes, cells, strict=True):
-        axis.axhline(_ideal(result, measure), color=GREY, linewidth=0.8, linestyle="--")
-        for method, rows in table[(table["facet"] == facet) & (table["measure"] == measure)].groupby(
-            "method", sort=False
-        ):
-            rows = rows.sort_values(x) if numeric else rows
-            places = rows[x] if numeric else [wrapped(label(value), 14) for value in rows[x]]
-            axis.errorbar(places, rows["value"], 1.96 * rows["mcse"], linewidth=1.2, **style[method])
-        axis.set_ylabel(wrapped(f"{_words(measure)} of {table['estimand'].iloc[0]}", 22))
-    legend(figure, ((method, style[method]) for method in table["method"].unique()))
+        axis.axhline(ideal_of(result, measure), **IDEAL)
+        draw_lines(axis, facets[facet][facets[facet]["measure"] == measure], x, places, style)
+        measure_axis(axis.yaxis, measure)
+        if not is_across or facet == cells[0][0]:
+            axis.set_ylabel(wrapped(measure_of(result, measure, estimand), 30 if len(facets) == 1 else 20))
+    legend(figure, key_of(result, table))
     return figure
 
 
@@ -140,36 +128,42 @@ def _miss(rows: pd.DataFrame) -> pd.Series:
 @styled
 def zip_plot(result: Scores, estimand: str | None = None, **scenario: Any) -> Figure:
     """Each method's intervals about the truth in one scenario, ranked by how far they miss it."""
-    check_kind("The result", result, Scores, "that of a study")
-    estimand = estimand or result.main_estimands[0]
+    estimand = one_estimand(result, estimand)
     scenario = result.one_scenario(**scenario)
     table = result.select(result.estimates, estimand=estimand, **scenario)
-    style = looks(result.methods)
     table = table[has_numbers(table) & table["covered"].notna()]
     if table.empty:
         raise InputError(f"No method has an interval and a true value for {estimand} in that scenario.")
     groups = dict(list(table.groupby("method", sort=False)))
     figure, axes = panels(
-        list(groups), "interval less the truth", "centile of |error| / SD", 4, sharex=True, sharey=True
+        list(groups), "interval less the truth", "centile of the error", 4, 2.0, sharex=True, sharey=True
     )
-    for axis, (method, rows) in zip(axes, groups.items(), strict=True):
+    for axis, rows in zip(axes, groups.values(), strict=True):
         order = np.argsort(_miss(rows).to_numpy())
         centiles = np.linspace(0, 100, min(len(order), _ZIP_LINES))
         rows = rows.iloc[order[np.round(centiles / 100 * (len(order) - 1)).astype(int)]]
-        colours = [style[method]["color"] if covered else INK for covered in rows["covered"]]
+        colours = [(_COVERS if covered else _MISSES)["color"] for covered in rows["covered"]]
         axis.hlines(
             centiles,
             rows["lower"] - rows["truth"],
             rows["upper"] - rows["truth"],
-            colours or INK,
+            colours,
             linewidth=0.6,
         )
         axis.axvline(0, color=INK, linewidth=0.8)
         axis.axhline(100 * result.level, color=GREY, linestyle="--", linewidth=0.8)
-    figure.suptitle(wrapped(", ".join(filter(None, [estimand, result.describe_scenario(scenario)])), 90))
+    figure.suptitle(
+        wrapped(
+            ", ".join(filter(None, [result.words(estimand), result.describe_scenario(scenario)])), CHARACTERS
+        )
+    )
     legend(
         figure,
-        [("misses the truth", {"color": INK}), ("nominal coverage", {"color": GREY, "linestyle": "--"})],
+        [
+            ("covers the truth", _COVERS),
+            ("misses it", _MISSES),
+            ("nominal coverage", {"color": GREY, "linestyle": "--"}),
+        ],
     )
     return figure
 
@@ -178,7 +172,7 @@ def _cell_text(value: float, is_share: bool, reach: float, is_narrow: bool) -> s
     if np.isnan(value):
         return ""
     if is_share:
-        return f"{value:.0%}"
+        return f"{100 * value:z.0f}" + "%" * (not is_narrow)
     if is_narrow and reach > 0.01:  # there is no room for a small value's further decimals
         return f"{value:z.{max(0, 1 - int(np.floor(np.log10(reach / 2))))}f}"
     return number(value, 2) if abs(value) >= reach / 1000 else "0"
@@ -192,13 +186,18 @@ def heat_map(
     **scenario: Any,
 ) -> Figure:
     """Measures as coloured tables of scenario by method. Paler is better."""
-    table, measures = _measured(result, measures, estimand, scenario)
+    estimand = one_estimand(result, estimand)
+    table, measures = measured(result, measures, [estimand], scenario)
     names = result.scenario_texts(table) if len(result.varying) != 1 else table[result.varying[0]].map(label)
     rows = list(names.unique())
     methods = list(table["method"].unique())
-    titles = [f"{_words(measure)} of {table['estimand'].iloc[0]}" for measure in measures]
+    is_narrow = len(methods) > 10
+    titles = [
+        measure_of(result, measure, estimand) + " (%)" * (is_narrow and measure in SHARES)
+        for measure in measures
+    ]
     figure, axes = panels(
-        titles, "method", ", ".join(result.varying), 1, max(height_of_rows(rows) + 0.04 * len(rows) + 0.7, 2)
+        titles, "method", ", ".join(map(result.words, result.varying)), 1, max(height_of_rows(rows) + 0.5, 2)
     )
     for axis, measure in zip(axes, measures, strict=True):
         chosen = table.assign(row=names)[table["measure"] == measure]
@@ -215,10 +214,11 @@ def heat_map(
             axis.text(
                 column,
                 row,
-                _cell_text(value, is_coverage, reach, is_narrow=len(methods) > 12),
+                _cell_text(value, measure in SHARES, reach, is_narrow),
                 ha="center",
                 va="center",
                 fontsize=7.5,
+                in_layout=False,
                 color="white" if abs(norm(value) - 0.5) > 0.3 else INK,
             )
         label_rows(axis, rows)

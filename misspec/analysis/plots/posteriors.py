@@ -9,11 +9,22 @@ from matplotlib.axes import Axes
 from misspec.analysis.performance.curves import curve_points
 from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
-from misspec.analysis.plots.style import INK, Figure, legend, looks, panels, styled
+from misspec.analysis.plots.scored import per_cent_axis
+from misspec.analysis.plots.style import (
+    INK,
+    MOST_PANELS,
+    Figure,
+    Look,
+    legend,
+    looks,
+    panels,
+    styled,
+    wrapped,
+)
 from misspec.analysis.posterior.draws import resample
 from misspec.errors import InputError, check_count, check_kind
 
-MOST_PANELS = 12
+_DRAWS = 2000
 _TRUTH: dict[str, Any] = {"color": INK, "linestyle": "--", "linewidth": 1.2}
 
 type Weighted = tuple[np.ndarray, np.ndarray]
@@ -29,15 +40,19 @@ class HasPosteriors(Protocol):
 
 
 def _density(axis: Axes, draws: Weighted, colour: str, filled: bool) -> None:
-    from scipy.stats import gaussian_kde  # half a second to import, and most figures do without
-
-    values = np.sort(draws[0])[resample(draws[1][np.argsort(draws[0])], 2000)]
+    values = np.sort(draws[0])[resample(draws[1][np.argsort(draws[0])], _DRAWS)]
     values = values[np.isfinite(values)]
-    if len(values) < 20 or np.ptp(values) == 0:
+    if len(values) < 20:
         return
     low, high = np.quantile(values, [0.002, 0.998])
+    if low == high:
+        return
     grid = np.linspace(low, high + 1e-12 * abs(high), 200)
-    density = gaussian_kde(values[(low <= values) & (values <= high)])(grid) * len(values) / 2000
+    inside = values[(low <= values) & (values <= high)]
+    width = inside.std() * len(inside) ** -0.2  # Scott's rule. SciPy's own takes half a second to import
+    density = np.exp(-(((grid[:, None] - inside) / width) ** 2) / 2).sum(axis=1) / (
+        width * _DRAWS * np.sqrt(2 * np.pi)
+    )
     axis.plot(grid, density, color=colour)
     axis.fill_between(grid, density, color=colour, alpha=0.12 if filled else 0, linewidth=0)
 
@@ -52,7 +67,7 @@ def posteriors(result: HasPosteriors, estimand: str | None = None, **where: Any)
         raise InputError("This figure needs the result of a study or of `misspec.fit`.")
     name, found = result.densities(estimand, **where)
     style = looks(result.methods)
-    figure, axes = panels(list(found), name, "posterior density", 4 if len(found) > 6 else 3)
+    figure, axes = panels(list(found), name, "posterior density", 4 if len(found) > 6 else 3, 1.8)
     for axis, (by_method, truth) in zip(axes, found.values(), strict=True):
         for method, draws in by_method.items():
             _density(axis, draws, style[method]["color"], len(by_method) < 5)
@@ -93,8 +108,8 @@ def curves(
         list(groups),
         "time" if estimand == "survival" else "coordinate",
         estimand,
-        4,
-        2.1,
+        4 if len(groups) > 6 else 3,
+        1.8,
         sharex=True,
         sharey=True,
     )
@@ -113,4 +128,21 @@ def curves(
     legend(
         figure, [*((m, {"color": style[m]["color"]}) for m in means["method"].unique()), ("truth", _TRUTH)]
     )
+    return figure
+
+
+@styled
+def replicated(checks: Any) -> Figure:
+    """The distribution of each observed variable, among those of data sets drawn from the fitted model."""
+    if not getattr(checks, "predictives", None):
+        raise InputError("This figure needs a result of `misspec.check` that has a predictive check.")
+    shown = dict(list(checks.predictives.items())[:MOST_PANELS])
+    figure, axes = panels([f"p = {own.p_value:.3f}" for own in shown.values()], "", "share at or below")
+    band: Look = {"color": "C0", "alpha": 0.3}
+    for axis, (name, own) in zip(axes, shown.items(), strict=True):
+        axis.fill_between(own.grid, *np.quantile(own.replicated, [0.025, 0.975], axis=0), linewidth=0, **band)
+        axis.plot(own.grid, own.observed, color=INK)
+        axis.set_xlabel(wrapped(name, 24))
+        per_cent_axis(axis.yaxis)
+    legend(figure, [("the data", {"color": INK}), ("95% of the model's data sets", band | {"linewidth": 7})])
     return figure

@@ -7,7 +7,9 @@ import numpy as np
 from misspec.analysis.plots.style import (
     GREY,
     INK,
+    POINT_MASS,
     Figure,
+    draw_set,
     height_of_rows,
     label_rows,
     legend,
@@ -53,19 +55,11 @@ def sites(combination: Any) -> Figure:
         axis.hlines(places, lower, upper, color=style["color"], linewidth=1.1)
         axis.plot(middle, places, linestyle="", markersize=3.5, **style)
     diamond = {"color": looks(["full", "", "pooled"])["pooled"]["color"], "marker": "D"}
+    has_points = False
     for place, row in enumerate(pooled.to_dict("records"), len(sites)):
         region = combination.pooled_set(row["model"], combination.is_ratio)[0]
-        axis.hlines(
-            [place] * len(region.intervals), *np.reshape(region.intervals, (-1, 2)).T, color=diamond["color"]
-        )
-        axis.plot(
-            region.points,
-            [place] * len(region.points),
-            "|",
-            color=diamond["color"],
-            markersize=10,
-            markeredgewidth=2,
-        )
+        draw_set(axis, place, region, diamond["color"])
+        has_points |= bool(len(region.points))
         axis.plot(row["median" + suffix], place, markersize=6, **diamond)
     axis.axvline(1 if suffix else 0, color=GREY, linestyle="--", linewidth=0.9, zorder=0)
     axis.axhline(len(sites) - 0.5, color=GREY, linewidth=0.6)
@@ -73,5 +67,6 @@ def sites(combination: Any) -> Figure:
     if suffix:
         axis.set_xscale("log")
         log_axis(axis.xaxis)
-    legend(figure, [*styles.items(), (f"pooled median and {100 * combination.level:g}% set", diamond)])
+    point = [("no effect is in the set", POINT_MASS | {"color": diamond["color"]})] * has_points
+    legend(figure, [*styles.items(), ("pooled", diamond), *point])
     return figure

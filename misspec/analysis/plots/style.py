@@ -5,23 +5,33 @@ import io
 import itertools
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import matplotlib as mpl
 import matplotlib.figure
-from matplotlib import font_manager
+import numpy as np
+from matplotlib import font_manager, image
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from misspec.analysis.posterior.sets import HPDSet
+from misspec.analysis.typesetting import columns_in
 from misspec.definitions.family_names import FLEXIBLE_FAMILIES, STANDARD_FAMILIES
 
-WIDTH = 8.0
+type Look = dict[str, Any]
+
+WIDTH = 7.0
+"""In inches: that of a journal's page, at which the text is 9 points."""
+CHARACTERS = 76
+"""About how many fit across it."""
+MOST_PANELS = 12
 INK = "#1d2329"
 GREY = "#8a939c"
+POINT_MASS: Look = {"marker": "|", "markersize": 8, "markeredgewidth": 2, "linestyle": ""}
 # Petroff's (2021) ten colours, which stay distinct under the common kinds of colour blindness.
 _PALETTE = (
     "#3f90da",
@@ -35,6 +45,7 @@ _PALETTE = (
     "#717581",
     "#92dadd",
 )
+_KEY_CHARACTERS, _KEY_ROOM = 96, 7  # across a key, and for the mark beside each entry
 _MARKERS = "osD^vPX<>*"
 _USUAL_PLACES = (*STANDARD_FAMILIES, *FLEXIBLE_FAMILIES)
 _WIDE_SCRIPT_FONTS = (
@@ -64,6 +75,12 @@ def _settings() -> Any:
         "figure.labelsize": 9,
         "figure.titlesize": 10,
         "legend.frameon": False,
+        "legend.columnspacing": 1.4,
+        "legend.handlelength": 1.6,
+        "legend.handletextpad": 0.5,
+        "xtick.labelsize": 8.5,
+        "ytick.labelsize": 8.5,
+        "pdf.fonttype": 42,  # journals refuse Type 3
         "lines.markersize": 4.5,
         "text.parse_math": False,  # a user's label with dollar signs is text
     }
@@ -85,24 +102,33 @@ class Figure(matplotlib.figure.Figure):
     def draw(self, renderer: Any) -> None:
         super().draw(renderer)
 
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=100)
+    def png(self, dpi: float) -> bytes:
+        """The picture in one pass. `savefig` would draw it once for its layout, and then again."""
+        canvas, usual, buffer = FigureCanvasAgg(self), self.dpi, io.BytesIO()
+        self.dpi = dpi
+        try:
+            canvas.draw()
+            pixels = canvas.buffer_rgba()
+            options = {"compress_level": 4}
+            image.imsave(
+                buffer, pixels, format="png", dpi=dpi, metadata={"Software": None}, pil_kwargs=options
+            )
+        finally:
+            self.dpi = usual
         return buffer.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.png(110)
 
 
 def wrapped(text: object, width: int, most_lines: int = 4) -> str:
     """Text broken at spaces where it can be, counting East Asian characters as two columns."""
-
-    def columns(part: str) -> int:
-        return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in part)
-
     lines = [""]
     for word in re.split(r"(?<!=)\s+(?!=)", str(text).strip()):  # "n = 50" stays on one line
-        if lines[-1] and columns(lines[-1] + word) >= width:
+        if lines[-1] and columns_in(lines[-1] + word) >= width:
             lines.append("")
         for character in f" {word}" if lines[-1] else word:
-            if columns(lines[-1]) >= width:
+            if columns_in(lines[-1]) >= width:
                 lines.append("")
             lines[-1] += character
     if len(lines) > most_lines:  # long labels tend to differ at their ends
@@ -129,49 +155,66 @@ def panels(
     x_label: str = "",
     y_label: str = "",
     columns: int = 3,
-    height: float = 2.4,
+    height: float = 2.2,
+    stretch: bool = True,
     **sharing: Any,
 ) -> tuple[Figure, list[Axes]]:
-    """A grid of titled panels, with labels on its outer edge."""
+    """A grid of titled panels, with labels on its outer edge. A lone one is taller, if it may `stretch`."""
     rows = math.ceil(len(titles) / min(columns, len(titles)))
     columns = math.ceil(len(titles) / rows)
-    texts = [wrapped(title, 84 // columns - 2) for title in titles]
+    texts = [wrapped(title, CHARACTERS // columns - 2) for title in titles]
     title_height = 0.15 * max(text.count("\n") for text in texts)
-    panel_height = 1.35 * height if len(titles) == 1 and height < 3 else height
+    panel_height = 1.35 * height if stretch and len(titles) == 1 and height < 3 else height
     figure = Figure(figsize=(WIDTH, 0.5 + rows * (panel_height + title_height)), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for place, (axis, text) in enumerate(zip(axes, texts, strict=False)):
-        axis.set_title(text)
+        axis.set_title(text, y=1)  # a stated place spares the search for one at every layout
         if place + columns >= len(titles):
-            axis.set_xlabel(wrapped(x_label, 84 // columns))
+            axis.set_xlabel(wrapped(x_label, CHARACTERS // columns))
             axis.tick_params(labelbottom=True)
         if place % columns == 0:
             axis.set_ylabel(wrapped(y_label, int(min(height, 5) * 12)))
-        axis.locator_params(axis="x", nbins=max(3, 12 // columns))
+        axis.locator_params(axis="x", nbins=max(3, 9 // columns))
     for axis in axes[len(titles) :]:
         axis.remove()
     return figure, axes[: len(titles)]
 
 
-def legend(figure: Figure, entries: Iterable[tuple[object, dict[str, Any]]]) -> None:
+def legend(figure: Figure, entries: Iterable[tuple[object, Look]]) -> None:
     """A key below the panels, which makes the figure taller instead of covering anything."""
     handles = [Line2D([], [], label=wrapped(name, 30, 3), **style) for name, style in entries]
+    if not handles:
+        return
     labels = [str(handle.get_label()) for handle in handles]
-    longest = max(len(line.encode("gb18030", "replace")) for text in labels for line in text.split("\n"))
-    columns = max(1, min(len(handles), 108 // (longest + 9)))
-    lines = math.ceil(len(handles) / columns) * (1.4 + max(text.count("\n") for text in labels))
+    widths = [max(map(columns_in, text.split("\n"))) + _KEY_ROOM for text in labels]
+
+    def fits(count: int) -> bool:
+        return sum(max(part) for part in np.array_split(widths, count)) <= _KEY_CHARACTERS
+
+    columns = next((count for count in range(len(handles), 1, -1) if fits(count)), 1)
+    rows = math.ceil(len(handles) / columns)
+    columns = even if fits(even := math.ceil(len(handles) / rows)) else columns
+    lines = rows * (1.4 + max(text.count("\n") for text in labels))
     figure.set_figheight(figure.get_figheight() + 0.14 * lines)
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
-def label_rows(axis: Axes, names: Sequence[object], width: int = 34) -> None:
-    """Names down the left side, the first on top."""
-    axis.set_yticks(range(len(names)), [wrapped(name, width, 3) for name in names], fontsize=8)
-    axis.set_ylim(len(names) - 0.5, -0.5)
+def label_rows(axis: Axes, names: Sequence[object], width: int = 34, step: int = 1) -> None:
+    """Names down the left side, the first on top. With a `step`, only some of them."""
+    shown = [wrapped(name, width, 3) for name in names[::step]]
+    axis.set_yticks(range(0, len(names), step), shown, fontsize=8.5)
+    axis.set_ylim(len(names) - 1 + step / 2, -step / 2)
 
 
 def height_of_rows(names: Sequence[object], width: int = 34) -> float:
-    return 0.7 + len(names) * (0.2 + 0.125 * max(wrapped(name, width, 3).count("\n") for name in names))
+    return 0.7 + len(names) * (0.2 + 0.135 * max(wrapped(name, width, 3).count("\n") for name in names))
+
+
+def draw_set(axis: Axes, place: float, region: HPDSet, colour: str) -> None:
+    """A credible set along a row: a line for each interval, and a tick for each point mass."""
+    ends = np.reshape(region.intervals, (-1, 2))
+    axis.hlines([place] * len(ends), ends[:, 0], ends[:, 1], colour)
+    axis.plot(region.points, [place] * len(region.points), color=colour, **POINT_MASS)
 
 
 def log_axis(axis: Any) -> None:

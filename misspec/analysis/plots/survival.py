@@ -9,7 +9,6 @@ from misspec.analysis.plots.fitted import (
     FOLLOW_UP,
     OBSERVED,
     FittedFamilies,
-    Look,
     check_fit,
     colours_of,
     draw_steps,
@@ -19,8 +18,17 @@ from misspec.analysis.plots.fitted import (
     time_axis,
     times_of,
 )
-from misspec.analysis.plots.posteriors import MOST_PANELS
-from misspec.analysis.plots.style import GREY, INK, Figure, legend, log_axis, panels, styled
+from misspec.analysis.plots.style import (
+    GREY,
+    INK,
+    MOST_PANELS,
+    Figure,
+    Look,
+    legend,
+    log_axis,
+    panels,
+    styled,
+)
 from misspec.errors import InputError
 
 _BAND: Look = {"color": GREY, "alpha": 0.22}
@@ -139,7 +147,8 @@ def reconstruction(rebuilt: Any) -> Figure:
         axis.step(times, own.rebuilt.survival_at(times), where="post", color=INK, linewidth=0.8)
     axis.set_ylim(0, 1.02)
     given = [
-        (arm or "given", {"color": colour, "marker": ".", "linestyle": ""}) for arm, colour in colours.items()
+        (arm or "published", {"color": colour, "marker": ".", "linestyle": ""})
+        for arm, colour in colours.items()
     ]
     legend(figure, [*given, ("rebuilt", OBSERVED)])
     return figure

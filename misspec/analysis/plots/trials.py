@@ -4,13 +4,21 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.ticker import PercentFormatter
 
-from misspec.analysis.plots.style import Figure, height_of_rows, label_rows, legend, looks, panels, styled
+from misspec.analysis.plots.scored import draw_lines, key_of, per_cent_axis, places_along
+from misspec.analysis.plots.style import (
+    MOST_PANELS,
+    Figure,
+    height_of_rows,
+    label_rows,
+    legend,
+    looks,
+    panels,
+    styled,
+)
 from misspec.analysis.trials.characteristics import Characteristics
 from misspec.errors import check_choice, check_kind
 
-_MOST_PANELS = 12
 _MOST_ROWS = 30
 _SHADES = {"success": "Blues", "futility": "Oranges"}
 _UNDECIDED = "#c9ced3"
@@ -29,16 +37,17 @@ def power(result: Characteristics, x: str, estimand: str | None = None, **scenar
     others = [name for name in result.varying if name != x and rates[name].nunique() > 1]
     titles = result.scenario_texts(rates, others)
     if rates["estimand"].nunique() > 1:
-        titles = (rates["estimand"] + ", " + titles).str.rstrip(", ")
-    groups, style = dict(list(rates.groupby(titles, sort=False))[:_MOST_PANELS]), looks(result.methods)
-    figure, axes = panels(list(groups), x, "chance of success", sharex=True, sharey=True)
+        titles = (rates["estimand"].map(result.words) + ", " + titles).str.removesuffix(", ")
+    groups, style = dict(list(rates.groupby(titles, sort=False))[:MOST_PANELS]), looks(result.methods)
+    figure, axes = panels(list(groups), result.words(x), "chance of success", sharex=True, sharey=True)
+    places = places_along(axes[0], rates[x])
+    top = min(1, 1.3 * np.nan_to_num(rates["value"].max()) + 0.01)
     for axis, table in zip(axes, groups.values(), strict=True):
-        for method, rows in table.sort_values(x).groupby("method", sort=False):
-            axis.errorbar(rows[x], rows["value"], 1.96 * rows["mcse"], linewidth=1.2, **style[method])
-        axis.set_ylim(0, min(1.02, 1.3 * rates["value"].max() + 0.01))
-        axis.yaxis.set_major_formatter(PercentFormatter(1))
+        draw_lines(axis, table, x, places, style)
+        axis.set_ylim(-0.03 * top, 1.03 * top)
+        per_cent_axis(axis.yaxis)
         axis.grid(axis="y", linewidth=0.4, alpha=0.5)
-    legend(figure, ((method, style[method]) for method in rates["method"].unique()))
+    legend(figure, key_of(result, rates))
     return figure
 
 
@@ -54,8 +63,10 @@ def stopping(result: Characteristics, **scenario: Any) -> Figure:
     ends = [("success", look) for look in range(1, last + 1)]
     ends += [("neither", 0), *(("futility", look) for look in range(last, 0, -1))]
     shares["stopped_at"] = shares["stopped_at"].where(shares["stopped_for"] != "neither", 0)
-    groups = dict(list(shares.groupby("method", sort=False))[:_MOST_PANELS])
-    figure, axes = panels(list(groups), "share of trials", "", 2, max(height_of_rows(rows), 1.3), sharey=True)
+    groups = dict(list(shares.groupby("method", sort=False))[:MOST_PANELS])
+    figure, axes = panels(
+        list(groups), "share of trials", "", 2, max(height_of_rows(rows), 1.3), stretch=False, sharey=True
+    )
     keys = {}
     for axis, table in zip(axes, groups.values(), strict=True):
         wide, left = (
@@ -70,7 +81,7 @@ def stopping(result: Characteristics, **scenario: Any) -> Figure:
             left += wide[cause, look].fillna(0)
             keys[cause, look] = {"color": colour, "linewidth": 7, "solid_capstyle": "butt"}
         axis.set_xlim(0, 1)
-        axis.xaxis.set_major_formatter(PercentFormatter(1))
+        per_cent_axis(axis.xaxis)
     label_rows(axes[0], rows)
     names = {end: f"{end[0]} at look {end[1]}" if end[1] else "neither" for end in ends if end in keys}
     legend(figure, [(name, keys[end]) for end, name in names.items() if last <= 8 or end[1] in (0, 1, last)])

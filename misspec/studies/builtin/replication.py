@@ -1,6 +1,6 @@
 """The `replication` study, after chapters 2 and 4 of Huijia Yu, Bayesian Reproducibility (2018)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,9 @@ import pandas as pd
 from scipy.special import expit
 
 from misspec.analysis.performance.findings import withheld
-from misspec.analysis.performance.scores import cell_text
 from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table, number
+from misspec.analysis.report.verdicts import Verdicts
+from misspec.analysis.tables import with_error
 from misspec.definitions.selection import Significance
 from misspec.errors import as_list, check_count, check_number, known_options
 from misspec.models import sites as models
@@ -44,38 +44,49 @@ def generate(
     return None
 
 
-def _side_by_side(result: Result, long: pd.DataFrame, caption: str) -> Table:
-    cells = long.assign(
-        cell=list(map(cell_text, long.to_dict("records"))), scenario=result.scenario_texts(long)
-    )
-    wide = cells.pivot(index="scenario", columns="method", values="cell")
-    return Table(wide.loc[cells["scenario"].unique(), result.methods].reset_index(), caption)
+def _errors(rows: pd.DataFrame) -> str:
+    """The least and the greatest RMSE in one scenario, with whose they are."""
+    ends = (rows.loc[place] for place in dict.fromkeys([rows["value"].idxmin(), rows["value"].idxmax()]))
+    return " to ".join(f"{with_error(row['value'], row['mcse'])} with {row['method']}" for row in ends)
+
+
+def _findings(result: Result, rmse: pd.DataFrame) -> Iterator[str]:
+    """With no effect, and with the real one at its least and its most varied between sites."""
+    firm = rmse[rmse["caveat"] == ""].dropna(subset="value")
+    real = firm[firm["mu"] != 0]
+    real = real[
+        real["sigma"].isin([real["sigma"].min(), real["sigma"].max()]) & (real["mu"] == real["mu"].max())
+    ]
+    cases = [("no effect", firm[firm["mu"] == 0])] if (firm["mu"] == 0).any() else []
+    cases += [
+        (f"an effect of {mu:g} whose SD between sites is {sigma:.3g}", rows)
+        for (mu, sigma), rows in real.groupby(["mu", "sigma"])
+    ]
+    for place, (where, rows) in enumerate(cases):
+        if place:
+            yield f"With {where}, the RMSE runs from {_errors(rows)}."
+        else:
+            yield (
+                f"When one site was singled out for its significance and there is {where}, the pooled estimate's "
+                f"root mean squared error (RMSE) runs from {_errors(rows)}. Monte Carlo SEs are in brackets."
+            )
+    yield from withheld("the RMSE", rmse["caveat"])
+    yield from Verdicts(result).findings[:1]
 
 
 def commentary(result: Result) -> list[Section]:
-    rmse, coverage = result.performance("rmse", point="median"), result.performance("coverage")
-    findings = []
-    for is_null, rows in rmse[rmse["caveat"] == ""].dropna(subset="value").groupby(rmse["mu"] == 0):
-        means = rows.groupby("method", sort=False)["value"].mean().sort_values()
-        where = "With no effect" if is_null else "With a real effect, on average over its scenarios"
-        findings.append(
-            f"{where}, the RMSE runs from {number(means.iloc[0], 2)} ({means.index[0]}) to "
-            f"{number(means.iloc[-1], 2)} ({means.index[-1]})."
-        )
-    findings += withheld("the RMSE", rmse["caveat"])
-    tables = [
-        _side_by_side(result, rmse, "RMSE of the posterior median of mu (Monte Carlo SE)."),
-        _side_by_side(result, coverage, f"Coverage of the {100 * result.level:g}% set (Monte Carlo SE)."),
-    ]
-    pictures = [
-        Picture(
-            f"{measure}-mu",
-            f"The {measure} of mu. Black bars are 95% Monte Carlo intervals.",
-            plot("lollipop", result, measure, "mu"),
-        )
-        for measure in ("bias", "coverage")
-    ]
-    return [Section("Errors and coverage", findings[::-1], tables=tables, pictures=pictures)]
+    rmse = result.performance("rmse", point="median").drop(columns="point")
+    level = f"{100 * result.level:g}%"
+    table = result.side_by_side(
+        pd.concat([rmse, result.performance("coverage")]),
+        f"RMSE of the posterior median of the effect, and coverage of its {level} set.",
+    )
+    caption = (
+        f"The RMSE of each model's posterior median, and the coverage of its {level} set. Bars are 95% Monte "
+        "Carlo intervals."
+    )
+    picture = Picture("errors", caption, plot("overview", result, ["rmse", "coverage"], point="median"))
+    return [Section("Errors and coverage", list(_findings(result, rmse)), tables=[table], pictures=[picture])]
 
 
 @known_options

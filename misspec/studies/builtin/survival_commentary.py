@@ -2,76 +2,33 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from misspec.analysis.performance.findings import OVERTURNED, clear_sign, doubts, withheld
-from misspec.analysis.performance.scores import cell_text
+from misspec.analysis.performance.findings import OVERTURNED, clear_sign, doubts, per_cent, withheld
+from misspec.analysis.performance.layout import TITLE
+from misspec.analysis.report.design import replicates_words
 from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table, number
-from misspec.inference.samplers import SAMPLERS
+from misspec.analysis.tables import Table
+from misspec.studies.builtin.survival_samplers import sampler_section
 from misspec.studies.result import Result
 
 
-def _sampler_section(comparison: Result) -> tuple[Section, str]:
-    fits = comparison.estimates.assign(model=lambda e: e["method"].str.split(": ").str[0])
-    reference = fits.groupby(["model", "replicate"])[["mean", "sd"]].transform("first")
-    fits["gap"] = (fits["mean"] - reference["mean"]).abs() / reference["sd"]
-    seconds = comparison.timings.set_index("method").eval("seconds / fits")
-    groups = fits.groupby("method", sort=False)
-    table = (
-        groups[["ess", "acceptance", "autocorrelation"]]
-        .mean()
-        .assign(speed=lambda t: t["ess"] / seconds, gap=groups["gap"].max())
-    )
-    names = {
-        "ess": "ESS",
-        "speed": "ESS per second",
-        "acceptance": "acceptance",
-        "autocorrelation": "autocorrelation",
-        "gap": "largest gap (SDs)",
-    }
-    shown = (
-        table[list(names)]
-        .map(number)
-        .rename(columns=names)
-        .assign(fits=groups.size(), ok=groups["status"].agg(lambda s: (s == "ok").sum()))
-    )
-    walk, gibbs = (table.loc[f"weibull: {name}"] for name in ("metropolis-hastings", "gibbs"))
-    per_draw = [
-        row["ess"] / (4 * getattr(SAMPLERS[name], "draws", 1))
-        for row, name in ((walk, "metropolis-hastings"), (gibbs, "gibbs"))
-    ]
-    wins = int(per_draw[0] > per_draw[1]) + int(walk["speed"] > gibbs["speed"])
-    claim = (
-        "Claim 4, that Metropolis-Hastings mixes better than Gibbs on the Weibull, "
-        f"{('does not hold', 'holds in part', 'holds')[wins]}: it gives "
-        f"{per_draw[0]:.2f} effective draws per draw against {per_draw[1]:.2f}, and {walk['speed']:,.0f} per "
-        f"second against {gibbs['speed']:,.0f}."
-    )
-    caption = (
-        "Means over fits, for each fit's worst parameter. The gap is between a sampler's posterior mean of "
-        "the rate and the default's."
-    )
-    picture = Picture("mixing", "Range, quartiles and median over fits.", plot("mixing", comparison))
-    return Section("Samplers", tables=[Table(shown.reset_index(), caption)], pictures=[picture]), claim
-
-
 def _bias_claim(result: Result, cells: pd.DataFrame) -> Iterator[str]:
-    claim = "Claim 1, that a wrong likelihood biases the estimates"
+    claim = "The claim that a wrong likelihood biases the estimates"
     sign = clear_sign(cells)
     reasons = doubts(cells, sign)
     firm = cells[(reasons == "") & cells["value"].notna()]
     if firm.empty:
-        yield f"{claim}, cannot be tested."
+        yield f"{claim} cannot be tested."
     else:
         clear = int((sign(cells["value"])[firm.index] != 0).sum())
-        worst = firm.loc[firm["value"].abs().idxmax()]
         yield (
-            f"{claim}, {_verdict(clear, len(firm))}: the exponential model's median is clearly biased in "
-            f"{clear} of {len(firm)} scenarios where it is wrong, by up to {worst['value']:+.0%} "
-            f"({result.describe_scenario(worst)})."
+            f"{claim} {_verdict(clear, len(firm))}: the exponential model's median is clearly biased in "
+            f"{clear} of {len(firm)} scenarios where that model is wrong."
         )
     yield from withheld("the exponential model's bias", reasons)
 
@@ -93,15 +50,15 @@ def _growth_claim(cells: pd.DataFrame) -> Iterator[str]:
                 if not reasons[-1]:
                     steps.append(grows)
     yield (
-        "Claim 2, that the bias grows with the departure from the model, "
-        f"{_verdict(sum(steps), len(steps))}: the median's bias grows in "
-        f"{sum(steps)} of {len(steps)} steps of the shape away from 1."
+        "The claim that the bias grows with the departure from the model "
+        f"{_verdict(sum(steps), len(steps))}: it grows in "
+        f"{sum(steps)} of {len(steps)} steps of the Weibull shape away from 1."
     )
     yield from withheld("the growth of the bias", pd.Series(reasons, dtype=str))
 
 
 def _curve_claim(result: Result, cells: pd.DataFrame) -> Iterator[str]:
-    claim = "Claim 3, that curves suffer more than parameters"
+    claim = "The claim that curves suffer more than parameters"
     # A scenario is set aside whole, so that every quantity is averaged over the same ones.
     reasons = cells["caveat"].groupby(result.scenario_texts(cells)).max()
     firm = cells[result.scenario_texts(cells).map(reasons) == ""]
@@ -111,17 +68,43 @@ def _curve_claim(result: Result, cells: pd.DataFrame) -> Iterator[str]:
         firm[name].groupby(quantity).mean() for name in ("value", "least_value", "most_value")
     )
     if firm.empty:
-        yield f"{claim}, cannot be tested."
+        yield f"{claim} cannot be tested."
     elif ((most["survival"] < least[others]) != (least["survival"] < most[others])).any():
-        yield f"{claim}, cannot be tested: {OVERTURNED}."
+        yield f"{claim} cannot be tested: {OVERTURNED}."
     else:
         worse = int((means["survival"] < means[others]).sum())
         yield (
-            f"{claim}, {_verdict(worse, 3)}: where the exponential model is wrong, its bands cover S(t) "
+            f"{claim} {_verdict(worse, 3)}: where the exponential model is wrong, its bands cover survival "
             f"{means['survival']:.0%} of the time, against {means['rate']:.0%} for the rate that it "
             f"converges to, {means['rmst']:.0%} for the RMST and {means['median']:.0%} for the median."
         )
     yield from withheld("the exponential model's coverage", reasons)
+
+
+def _lead(result: Result) -> Iterator[str]:
+    """Where the exponential model's median is furthest out, beside the Weibull's on the same data."""
+    table = result.select(result.evidence, estimand="median", n=result.scenarios["n"].max())
+    table = table[table["measure"].isin(["relative_bias", "coverage"])]
+    where = result.scenario_texts(table)
+    is_firm = (
+        ((table["caveat"] == "") & table["mcse"].notna() & (table["failed"] == 0))
+        .groupby(where)
+        .transform("all")
+    )
+    biases = table[is_firm & (table["measure"] == "relative_bias") & (table["method"] == "exponential")]
+    if biases.empty:
+        return
+    worst = biases.loc[biases["value"].abs().idxmax()]
+    cells = table[where == where[worst.name]].set_index(["method", "measure"])
+    times = "Weibull" if worst["law"] == "weibull" else "log-normal"
+    censored = "censored" if worst["censoring"] == "right" else "uncensored"
+    bias = per_cent(dict(worst) | {"value": abs(worst["value"])})
+    yield (
+        f"An exponential model {'over' if worst['value'] > 0 else 'under'}estimates median survival by up to {bias}, "
+        f"on {worst['n']:,} {censored} {times} times of shape {worst['shape']:g}. Its {100 * result.level:g}% "
+        f"interval then covers the truth in {cells['value']['exponential', 'coverage']:.1%} of "
+        f"{worst['replicates']:,} data sets, and a Weibull model's in {per_cent(cells.loc['weibull', 'coverage'])}."
+    )
 
 
 def _claims(result: Result) -> Iterator[str]:
@@ -148,14 +131,28 @@ class Commentary:
     samplers: Result | None = None
     """The comparison of samplers, which the study's run puts here."""
 
-    def _pictures(self, result: Result, largest: int) -> list[Picture]:
-        chosen = {"n": largest, "censoring": result.scenarios["censoring"].iloc[-1]}
-        where = f"n = {largest}, censoring: {chosen['censoring']}"
+    def _pictures(self, result: Result, chosen: dict[str, Any]) -> list[Picture]:
+        where = result.describe_scenario(chosen, list(chosen))
+        each = f"Each point is from {replicates_words(result)}"
         return [
             Picture(
                 "against-shape",
-                "The median's bias and coverage as the Weibull shape leaves 1.",
-                plot("against", result, "shape", estimand="median", law="weibull"),
+                f"Median survival under each model, as the true Weibull shape leaves 1, where the exponential is "
+                f"right (n = {chosen['n']}). {each}. Bars are 95% Monte Carlo intervals, and dashed lines the ideal.",
+                plot(
+                    "against",
+                    result,
+                    "shape",
+                    ["relative_bias", "coverage"],
+                    "median",
+                    law="weibull",
+                    n=chosen["n"],
+                ),
+            ),
+            Picture(
+                "overview",
+                f"Every estimand, with a dot for each scenario. {each}.",
+                plot("overview", result),
             ),
             Picture(
                 "curves",
@@ -168,38 +165,31 @@ class Commentary:
                 plot("posteriors", result, "median", **chosen),
             ),
             Picture(
-                "coverage-rmst",
-                f"Coverage of the RMST to {self.horizon:g} in every scenario.",
-                plot("lollipop", result, "coverage", "rmst"),
-            ),
-            Picture(
-                "zip", "Intervals for the median in the first scenario.", plot("zip_plot", result, "median")
+                "zip",
+                "Single intervals for the median in the first scenario, with the largest errors on top.",
+                plot("zip_plot", result, "median"),
             ),
         ]
 
     def _curve_errors(self, result: Result) -> Table:
-        inside = result.curve_mse("survival", 0, self.follow_up)
-        beyond = result.curve_mse("survival", self.follow_up)
-        frame = inside[[*result.scenario_names, "method", "replicates"]].copy()
-        for title, errors in {"MSE inside follow-up": inside, "MSE beyond it": beyond}.items():
-            frame[title] = [cell_text(row) for row in errors.to_dict("records")]
-        return Table(
-            frame, f"Mean squared error of the survival curve, up to time {self.follow_up} and after it."
-        )
+        spans = {"Inside follow-up": (0, self.follow_up), "Beyond it": (self.follow_up, np.inf)}
+        parts = [
+            result.curve_mse("survival", *ends).assign(**{TITLE: title}) for title, ends in spans.items()
+        ]
+        caption = f"Mean squared error of the survival curve, up to time {self.follow_up} and after it."
+        return result.side_by_side(pd.concat(parts).assign(measure="mse"), caption)
 
     def __call__(self, result: Result) -> list[Section]:
-        largest = result.scenarios["n"].max()
-        rows = result.select(
-            result.performance(["relative_bias", "rmse", "coverage"]), estimand="median", n=largest
+        chosen = {"n": result.scenarios["n"].max(), "censoring": result.scenarios["censoring"].iloc[-1]}
+        first = chosen | {"censoring": result.scenarios["censoring"].iloc[0]}
+        rows = result.select(result.performance(["relative_bias", "coverage"]), estimand="median", **first)
+        caption = f"Median survival under each model ({result.describe_scenario(first, list(first))})."
+        findings = [*_lead(result), *_claims(result)]
+        tables = [result.side_by_side(rows, caption), self._curve_errors(result)]
+        main = Section(
+            "What a wrong likelihood does", findings, tables=tables, pictures=self._pictures(result, chosen)
         )
-        medians = result.tabulate(rows, f"The median with n = {largest}. Monte Carlo SEs are in brackets.")
-        claims = list(_claims(result))
-        details = [Section("Curves", tables=[self._curve_errors(result)])]
-        if self.samplers is not None and self.samplers.complete:
-            section, claim = _sampler_section(self.samplers)
-            claims.append(claim)
-            details.append(section)
-        else:
-            claims.append("Claim 4, on the samplers, was not tested: their comparison was interrupted.")
-        pictures = self._pictures(result, largest)
-        return [Section("The four claims", claims, tables=[medians], pictures=pictures), *details]
+        if self.samplers is None or not self.samplers.complete:
+            untested = "The claim on the samplers was not tested: their comparison was interrupted."
+            return [replace(main, findings=[*findings, untested])]
+        return [main, sampler_section(self.samplers)]

@@ -1,20 +1,25 @@
 """The tables, findings and figures of the `winners-curse` study."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from misspec.analysis.performance.findings import per_cent
+from misspec.analysis.performance.layout import TITLE
 from misspec.analysis.performance.rows import has_numbers
-from misspec.analysis.performance.scores import cell_text
 from misspec.analysis.performance.table import mean_by, nonnull_calibration, performance, sets_of
+from misspec.analysis.report.design import replicates_words
 from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table
+from misspec.analysis.tables import Table, with_error
 from misspec.errors import listing
 from misspec.studies.generators.selection import MECHANISMS
 from misspec.studies.result import Result
 
 _HYPOTHESES = {"all": "truth == truth", "H0": "truth == 0", "H1": "truth != 0"}
+_SUBGROUPS = {"all": "all", "H0": "null effects", "H1": "real effects"}
+_MOST_FINDINGS = 12
 _POINTS = {
     "naive": ["mean"],
     "conditional": ["mean", "mode"],
@@ -113,19 +118,33 @@ def tables(result: Result) -> dict[str, pd.DataFrame]:
     }
 
 
-def _wide(result: Result, long: pd.DataFrame, title: str) -> Table:
-    columns = long["selection"] if result.varying in ([], ["selection"]) else result.scenario_texts(long)
-    rows = long.assign(caveat=long.get("caveat", "")).to_dict("records")
-    cells = [f"{cell_text(row)}, n = {row['replicates']:,}" if row["replicates"] else "" for row in rows]
-    wide = pd.DataFrame({"": long["row"].to_numpy(), "column": columns.to_numpy(), "cell": cells}).pivot(
-        index="", columns="column", values="cell"
+def _shown(result: Result, found: dict[str, pd.DataFrame]) -> Iterator[Table]:
+    """The same tables to read, with the methods, or else the rows, side by side."""
+
+    def by_row(title: str, words: str) -> pd.DataFrame:
+        rows = found[title][[*result.scenario_names, "row", "value", "mcse", "replicates"]]
+        return rows.assign(method=rows["row"], measure="share", **{TITLE: words})
+
+    yield result.side_by_side(found["RMSE"], "RMSE of each point estimate.")
+    coverage = found["Coverage"].assign(subgroup=found["Coverage"]["subgroup"].map(_SUBGROUPS))
+    yield result.side_by_side(coverage, "Coverage, over all the selected results and by their true effect.")
+    yield result.side_by_side(
+        by_row("Expected coverage of the conditional interval", "Expected coverage"),
+        "The chance that the conditional interval covers, by the spike-slab model's P(H1).",
     )
-    return Table(
-        wide.reindex(index=long["row"].unique(), columns=columns.unique())
-        .fillna("")
-        .rename_axis("")
-        .reset_index(),
-        f"{title} (Monte Carlo SE).",
+    yield result.side_by_side(
+        by_row("Rejections, as shares of all results", "Share of all results"),
+        "Rejections of H0, that there is no effect. H1 is that there is one.",
+    )
+    yield result.side_by_side(found["Length of the set"].drop(columns="subgroup"), "Length of the set.")
+    yield result.side_by_side(
+        by_row("Mean P(H1)", "Mean"), "The share of effects that are real, and each model's mean P(H1)."
+    )
+    bins = found["Share of H1, by stated P(H1)"].sort_values("bin").rename(columns={"bin": "stated P(H1)"})
+    yield result.side_by_side(
+        bins.assign(measure="share", **{TITLE: "Real effects"}),
+        "The share of effects that are real, by the P(H1) that a model states.",
+        ["stated P(H1)"],
     )
 
 
@@ -167,19 +186,51 @@ def _finding(result: Result, found: dict[str, pd.DataFrame], scenario: dict[str,
     )
 
 
+def _lead(result: Result) -> Iterator[str]:
+    """Where the naive interval does worst, and which correction then has the least error."""
+    cells = result.evidence[result.evidence["measure"].isin(["coverage", "rmse"])]
+    where = result.scenario_texts(cells)
+    cells = cells[((cells["caveat"] == "") & (cells["failed"] == 0)).groupby(where).transform("all")]
+    naive = cells[(cells["method"] == "naive") & (cells["measure"] == "coverage")]
+    if naive.empty:
+        return
+    worst = naive.loc[naive["value"].idxmin()]
+    own = cells[where[cells.index] == where[worst.name]].set_index(["measure", "method"])
+    best = own.loc["rmse"].drop("naive")["value"].idxmin()
+    errors = (with_error(*own.loc[("rmse", method), ["value", "mcse"]]) for method in ("naive", best))
+    scenario = result.describe_scenario(worst) or worst["selection"]
+    yield (
+        f"Among results that were selected for significance, the usual {100 * result.level:g}% interval covers "
+        f"the true effect as seldom as {per_cent(worst, ' of the time')}, with {scenario}. There, the {best} "
+        f"correction covers {own['value']['coverage', best]:.1%}, and takes the root mean squared error (RMSE) "
+        f"from {' to '.join(errors)}."
+    )
+
+
 def commentary(result: Result) -> list[Section]:
     estimates = result.estimates
     answers = has_numbers(estimates).groupby([estimates["method"], result.scenario_texts(estimates)]).any()
     if not answers.all():
         return []  # the general report says which method has nothing to score
     found = tables(result)
-    shown = [_wide(result, long, title) for title, long in found.items()]
+    rmse, coverage, *others = _shown(result, found)
+    summary = result.side_by_side(
+        result.performance(["rmse", "coverage"]), "RMSE of each method's mean, and coverage of its interval."
+    )
     pictures = [
+        Picture(
+            "errors",
+            "The error of each method's mean, and the coverage of its interval. A scenario has "
+            f"{replicates_words(result)}. Bars are 95% Monte Carlo intervals.",
+            plot("overview", result, ["rmse", "coverage"]),
+        ),
         Picture(
             "absolute-errors",
             "Absolute error of each point estimate, without outliers.",
             plot("absolute_errors", result),
         ),
+    ]
+    details = [
         Picture(
             "interval-lengths",
             "Conditional against Bayesian lengths, for up to 3,000 replicates.",
@@ -187,18 +238,14 @@ def commentary(result: Result) -> list[Section]:
         ),
         Picture(
             "calibration",
-            "Whether P(H1) means what it says depends on how the results were selected.",
+            "Whether a model's chance of an effect, P(H1), means what it says depends on how results were selected.",
             plot("calibration", result),
         ),
     ]
+    scenarios = result.scenarios.to_dict("records")[:_MOST_FINDINGS]
+    findings = [*_lead(result), *(_finding(result, found, scenario) for scenario in scenarios)]
     mechanisms = {name: MECHANISMS[name] for name in result.scenarios["selection"].unique()}
     return [
-        Section(
-            "Errors and coverage",
-            [_finding(result, found, scenario) for scenario in result.scenarios.to_dict("records")[:12]],
-            facts=mechanisms,
-            tables=shown[:2],
-            pictures=pictures,
-        ),
-        Section("Tests, lengths and P(H1)", tables=shown[2:]),
+        Section("Errors and coverage", findings, (), mechanisms, [summary, rmse, coverage], pictures),
+        Section("Tests, lengths and P(H1)", tables=others, pictures=details),
     ]

@@ -14,7 +14,10 @@ from pymc.pytensorf import find_rng_nodes, rvs_in_graph
 from pytensor.graph import graph_replace
 
 from misspec.analysis.performance.uniformity import Uniformity
-from misspec.analysis.report.document import Picture, Report, Reportable, Section, plot, provenance
+from misspec.analysis.report.design import method_sections
+from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
+from misspec.analysis.report.reportable import Reportable
+from misspec.analysis.report.screen import Screen
 from misspec.analysis.tables import Table, number
 from misspec.errors import InputError, listing
 from misspec.inference.arguments import Signature, copied
@@ -36,6 +39,11 @@ FALSE_ALARMS = 0.01
 LOG_LIKELIHOOD = "log_likelihood"
 _FEWEST_FITS = 20
 _TRUE = "true value of "
+_METHOD = (
+    "Parameters are drawn from the prior, data from the likelihood, and the model is fitted to each data set. If "
+    "the posteriors are right, the rank of each true value in its posterior is uniform. The ranks' empirical "
+    "distribution function (ECDF) is held to a band that covers all its points at once."
+)
 
 
 class _FrozenPrior:
@@ -198,28 +206,51 @@ class Calibration(Reportable):
     def passed(self) -> bool:
         return bool(self.verdicts["passed"].all())
 
-    def _display(self) -> Section:
-        failed = self.verdicts.loc[~self.verdicts["passed"], "quantity"]
-        verdict = (
-            f"Calibration passes: the ranks of all {len(self.verdicts)} quantities are consistent with "
-            "uniform."
-            if self.passed
-            else (
-                f"Calibration fails for {listing(failed)}. The sampler is wrong, or the simulator is not the "
-                "model's likelihood."
+    def _finding(self) -> str:
+        failed, count = self.verdicts.loc[~self.verdicts["passed"], "quantity"], len(self.ranks)
+        if self.passed:
+            return (
+                f"Calibration passes. Over {count:,} data sets drawn from the prior, the true values fall evenly "
+                f"within their posteriors, as they should, for all {len(self.verdicts)} quantities."
             )
+        return (
+            f"Calibration fails for {listing(failed)}. Over {count:,} data sets drawn from the prior, the true "
+            "values do not fall evenly within their posteriors. The sampler is wrong, or the simulator is not "
+            "the model's likelihood."
         )
-        table = Table(
-            self.verdicts.assign(p_value=self.verdicts["p_value"].map(number)),
-            f"Uniformity of ranks. A right sampler fails {FALSE_ALARMS:.0%} of the time.",
+
+    def _table(self) -> Table:
+        verdicts = self.verdicts.sort_values("passed", kind="stable")
+        columns = {
+            "Quantity": verdicts["quantity"],
+            "Data sets": verdicts["replicates"].map("{:,}".format),
+            "p-value": verdicts["p_value"].map(lambda p: number(p, 2)),
+            "Verdict": verdicts["passed"].map({True: "passes", False: "fails"}),
+        }
+        note = (
+            f"A quantity fails if p < {number(FALSE_ALARMS / len(verdicts), 2)}, so a right sampler fails the "
+            f"whole check {FALSE_ALARMS:.0%} of the time."
         )
-        picture = Picture("ranks", "The ECDF of the ranks, less the uniform.", plot("rank_ecdf", self))
-        return Section("Calibration", [verdict, self.result.heading[0]], tables=[table], pictures=[picture])
+        return Table(pd.DataFrame(columns), "Whether the ranks of the true values are uniform.", [note], 1)
+
+    def _display(self) -> Screen:
+        rest = "The rest is in .report('report.html'), .verdicts and .ranks."
+        return Screen([self._finding()], [self._table()], remarks=self.result.heading, rest=rest)
 
     def _report(self) -> Report:
-        return Report(
-            "Simulation-based calibration", [self._display()], provenance(self.result.record["seed"])
+        result = self.result
+        caption = (
+            "How far the ranks of the true values are from uniform, for up to twelve quantities. With a right "
+            "sampler, every line stays inside its band."
         )
+        picture = Picture("ranks", caption, plot("rank_ecdf", self))
+        sections = [
+            Section("Verdicts", [self._finding()], tables=[self._table()], pictures=[picture]),
+            Section("Method", text=[_METHOD], parts=method_sections(result.record)),
+            Section("Diagnostics", text=result.heading),
+        ]
+        seed = provenance(result.record["seed"], result.record["versions"])
+        return Report("Simulation-based calibration", sections, seed)
 
 
 def calibrate(

@@ -1,4 +1,4 @@
-"""What a study records of its generator and its models, so that a report can describe them without the code."""
+"""What a study records of its generator and models, so that a report needs none of their code."""
 
 import functools
 import inspect

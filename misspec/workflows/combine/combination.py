@@ -1,4 +1,4 @@
-"""What `combine` returns, with its words and tables."""
+"""What `combine` returns."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,21 +12,18 @@ from scipy.special import ndtri
 
 from misspec.analysis.posterior.marginals import Summary
 from misspec.analysis.posterior.sets import Sets
-from misspec.analysis.report.document import Picture, Report, Reportable, Section, plot, provenance
-from misspec.analysis.tables import Table, number, point_in, with_interval, write_csv
+from misspec.analysis.report.document import Report
+from misspec.analysis.report.reportable import Reportable
+from misspec.analysis.report.screen import Screen
+from misspec.analysis.tables import write_csv
 from misspec.errors import RunError, check_choice
+from misspec.workflows.combine import report
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from misspec.inference.posterior.outcomes import Fits
 
-_MODELS = {
-    "full": "Even odds that there is no effect at any site. Otherwise the hierarchy, on all the sites.",
-    "conditional": "The hierarchy, with the discovery's likelihood given that it was significant.",
-    "bayes-factor": "The full model on the other sites, with its odds moved by the discovery's p-value.",
-    "naive": "The hierarchy alone, as if no site had been singled out.",
-}
 _PRECISE = 0.995  # a level, whose effort gives a single fit some tens of thousands of points
 
 
@@ -106,73 +103,11 @@ class Combination(Reportable):
         check_choice("model", model, self._fits)
         return sample_of([self._fits[model].fits]).datatree()
 
-    def _findings(self) -> list[str]:
-        suffix, table = "_ratio" if self.is_ratio else "", self.table.set_index("model")
-        medians, chance = table["median" + suffix], table["prob_nonnull"]["full"]
-        findings = [
-            f"Report the full model: the pooled {'ratio' if self.is_ratio else 'effect'} is "
-            f"{number(medians['full'])}, with the {100 * self.level:g}% set "
-            f"{self.pooled_set('full', self.is_ratio)[0]}. The chance that there is any effect is "
-            f"{chance:.3f}, from even odds.",
-            f"Across the models, its median runs from {number(medians.min())} to {number(medians.max())}.",
-        ]
-        if self.discovery is not None:
-            own = self.sites.iloc[self.discovery]
-            findings.append(
-                f"The discovery's own estimate, {number(own['estimate' + suffix])}, shrinks to "
-                f"{number(own['shrunken_median' + suffix])}."
-            )
-        doubted = table["reason"][table["reason"] != ""]
-        return [
-            *(f"The {model} fit is unreliable: {reason}." for model, reason in doubted.items()),
-            *findings,
-        ]
-
-    def _pooled_table(self) -> Table:
-        table, suffix = self.table, "_ratio" if self.is_ratio else ""
-        shown = {
-            "model": table["model"],
-            "median": list(map(point_in, *(table[name + suffix] for name in ("median", "lower", "upper")))),
-            "HPD set": [str(self.pooled_set(model, self.is_ratio)[0]) for model in table["model"]],
-            "P(any effect)": ["" if np.isnan(p) else f"{p:.3f}" for p in table["prob_nonnull"]],
-            "SD between sites": list(map(number, table["sigma_median"])),
-        }
-        kind = "ratio" if self.is_ratio else "effect"
-        return Table(pd.DataFrame(shown), f"The pooled {kind}, with {100 * self.level:g}% sets.")
-
-    def _sites_table(self) -> Table:
-        sites, suffix = self.sites, "_ratio" if self.is_ratio else ""
-        parts = {
-            "as reported": ("estimate", "lower", "upper"),
-            "in the full model": ("shrunken_median", "shrunken_lower", "shrunken_upper"),
-        }
-        shown = {
-            title: list(map(with_interval, *(sites[n + suffix] for n in names)))
-            for title, names in parts.items()
-        }
-        return Table(pd.DataFrame({"site": self.names} | shown), "Each site.")
-
-    def _display(self) -> Section:
-        return Section("", self._findings(), self.understood, tables=[self._pooled_table()])
+    def _display(self) -> Screen:
+        return report.screen(self)
 
     def _report(self) -> Report:
-        forest = Picture("forest", "Each site, and the pooled effect under each model.", plot("sites", self))
-        hierarchy = (
-            "In the hierarchy, site effects are normal about the pooled effect. That has a Cauchy prior or, "
-            "in the conditional model, a normal one. Their SD has a half-Cauchy prior."
-        )
-        sections = [
-            Section(
-                "Results",
-                self._findings(),
-                tables=[self._pooled_table(), self._sites_table()],
-                pictures=[forest],
-            ),
-            Section(
-                "Data and methods", (), [*self.understood, hierarchy], {m: _MODELS[m] for m in self._fits}
-            ),
-        ]
-        return Report("A discovery and its replications", sections, provenance(self.seed))
+        return report.report(self)
 
     def _write_tables(self, folder: Path) -> None:
         write_csv(self.table, folder / "combined.csv")

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 
 from misspec.analysis.posterior.grid import GridPosterior
 from misspec.analysis.posterior.sets import Sets
-from misspec.analysis.report.document import Report, Reportable, Section
+from misspec.analysis.report.document import Report
+from misspec.analysis.report.reportable import Reportable
+from misspec.analysis.report.screen import Screen
 from misspec.analysis.selection.best_of_k import BestOfK
 from misspec.analysis.selection.effect_prior import EffectPrior
 from misspec.analysis.tables import write_csv
@@ -24,6 +26,7 @@ from misspec.workflows.correct.experiments import Total, best_variants, shipped_
 
 _MOST_SAVED_ROWS = 100_000
 _MOST_JUDGED = 10_000
+_MOST_DRAWN = 25
 
 
 def _estimates(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -119,8 +122,18 @@ class Correction(Reportable):
     def has_experiments(self) -> bool:
         return bool(self._effects.experiments) and not self._beliefs.repeated
 
-    def _display(self) -> Section:
-        return report.display(self)
+    @property
+    def has_few_rows(self) -> bool:
+        """Whether a figure has room for each significant row's intervals."""
+        return len(self.table) <= _MOST_DRAWN
+
+    @cached_property
+    def names(self) -> list[str]:
+        """What a figure calls each significant row."""
+        return report.names_of(self)
+
+    def _display(self) -> Screen:
+        return report.screen(self)
 
     def _report(self) -> Report:
         return report.report(self)

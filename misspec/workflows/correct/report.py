@@ -1,19 +1,30 @@
 """The words, tables and figures for a correction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
-from misspec.analysis.tables import Table, number, point_in, with_interval
+from misspec.analysis.report.screen import MOST_ROWS, Screen
+from misspec.analysis.tables import (
+    Header,
+    Table,
+    chance,
+    frame_of,
+    label,
+    number,
+    point_in,
+    set_in_words,
+    set_notes,
+    with_interval,
+)
 from misspec.errors import counted
 
 if TYPE_CHECKING:
     from misspec.workflows.correct.correction import Correction
 
-_SHOWN = 20
 _REPORTED = 300
 _NAMES = ("rsid", "id", "snp", "markerid", "markername", "variant_id", "study", "name", "gene", "label")
 _OF_EXPERIMENTS = (
@@ -26,21 +37,38 @@ _OF_EXPERIMENTS = (
     "variant",
     "arm",
 )
+_METHODS = {
+    "As reported": "The naive estimate, with its usual interval.",
+    "Corrected": (
+        "The Bayesian answer: the posterior mean and highest-density set under the prior above. A set that "
+        "includes the point mass at no effect may come in pieces."
+    ),
+    "Conditional": (
+        "The posterior mean and highest-density interval from a flat prior and the likelihood given "
+        "significance. It needs no belief about effects, and is wide near the threshold."
+    ),
+}
+_ON_THE_BEST = (
+    "The conditional and hybrid answers allow for a variant's having come first, and need no prior. The "
+    "conditional interval is exact whichever variant won, and is very wide after a close race. The hybrid "
+    "holds on average over the winners, and stays short."
+)
 
 
 def _recommendation(correction: "Correction") -> str:
-    table, level = correction.table, f"{100 * correction.level:g}%"
+    table = correction.table
     if len(table) == 1:
         row, suffix = table.iloc[0], "_ratio" if correction.is_ratio else ""
         return (
-            f"Report the Bayesian answer: {number(row['bayes_mean' + suffix])}, with the {level} set "
-            f"{row['bayes_set' + suffix]}, in place of {number(row['naive_estimate' + suffix])}."
+            f"Allowing for its having been selected as significant, the {'ratio' if suffix else 'effect'} is "
+            f"{number(row['bayes_mean' + suffix])} ({set_in_words(row['bayes_set' + suffix], correction.level)}). "
+            f"Report that in place of {number(row['naive_estimate' + suffix])}."
         )
     kept = (table["bayes_mean"] / table["naive_estimate"]).median()
     return (
-        f"Report the Bayesian means and their {level} sets. For the "
-        f"{len(table):,} rows that are significant at alpha = {correction.test.alpha:g}, they typically keep "
-        f"{kept:.0%} of the naive {correction.scale}."
+        f"The {len(table):,} results that are significant at alpha = {correction.test.alpha:g} typically keep "
+        f"{kept:.0%} of their {correction.scale}, once their selection is allowed for. Report the corrected "
+        f"means and their {100 * correction.level:g}% credible sets."
     )
 
 
@@ -57,7 +85,10 @@ def _total(correction: "Correction") -> str:
         corrected, naive = ("{:+.1%} ({:+.1%} to {:+.1%})".format(*np.expm1(own)) for own in parts)
     else:
         corrected, naive = (with_interval(*own) for own in parts)
-    return f"The total effect of the {who} is {corrected}, where their own estimates give {naive}."
+    return (
+        f"Corrected for their selection, the total effect of the {who} is {corrected}, where their own "
+        f"estimates give {naive}. Brackets have {100 * correction.level:g}% intervals."
+    )
 
 
 def _inflation(correction: "Correction") -> str:
@@ -76,29 +107,30 @@ def _findings(correction: "Correction") -> Iterator[str]:
     table = correction.table
     if table.empty:
         yield f"No row is significant at alpha = {correction.test.alpha:g}, so there is nothing to correct."
-    else:
-        yield _recommendation(correction)
-    if correction.has_experiments:
-        yield _total(correction)
+    answers = [_recommendation(correction)] if len(table) else []
+    if correction.has_experiments:  # the total leads, unless it is that of one result or none
+        is_a_sum = bool(correction.total and correction.total.count > 1)
+        answers.insert(0 if is_a_sum else 1, _total(correction))
+    yield from answers
     if correction.inflation:
         yield _inflation(correction)
     if table.empty:
         return
-    nulls, wrong = (number(own.sum(), 2) for own in (1 - table["prob_nonnull"], table["prob_wrong_sign"]))
+    nulls, wrong = (1 - table["prob_nonnull"]).sum(), table["prob_wrong_sign"].sum()
     if len(table) == 1:
         yield (
-            f"The chance that the effect is zero is {nulls}, and that it is zero or has the other sign, "
-            f"{wrong}."
+            f"The chance that there is no effect is {chance(nulls)}, and that there is none or it has the "
+            f"other sign, {chance(wrong)}."
         )
     else:
         yield (
-            f"Expect {nulls} of the significant effects to be zero, and {wrong} to be zero or to have the "
-            "other sign."
+            f"Expect {nulls:,.1f} of the significant effects to be zero, and {wrong:,.1f} to be zero or to "
+            "have the other sign."
         )
     naive, bayes = (number(table[f"replication_size_{name}"].median(), 2) for name in ("naive", "bayes"))
     yield (
         f"For 80% power at 0.05, a replication {'' if len(table) == 1 else 'typically '}needs {bayes} times "
-        f"the original sample, where the naive estimate suggests {naive}."
+        f"the original sample, where the reported estimate suggests {naive}."
     )
     if noted := int((table["note"] != "").sum()):
         yield f"In {noted:,} of them, {table['note'][table['note'] != ''].iloc[0]}."
@@ -112,82 +144,99 @@ def _identities(correction: "Correction", table: pd.DataFrame) -> dict[str, Any]
     return {str(name): table[[name]].iloc[:, 0].tolist() for name in names}
 
 
+def names_of(correction: "Correction") -> list[str]:
+    columns = _identities(correction, correction.table)
+    prefix = "row " if list(columns) == ["row"] else ""
+    return [prefix + ", ".join(map(label, own)) for own in zip(*columns.values(), strict=True)]
+
+
 def _intervals(table: pd.DataFrame, title: str, point: str, suffix: str) -> list[str]:
     return list(map(with_interval, *(table[f"{title}_{part}{suffix}"] for part in (point, "lower", "upper"))))
 
 
+def _table(
+    names: dict[str, Any], columns: dict[Header, Any], caption: str, notes: Sequence[str] = ()
+) -> Table:
+    rows = zip(*names.values(), *columns.values(), strict=True)
+    return Table(frame_of([*names, *columns], rows), caption, notes, len(names))
+
+
 def _best(correction: "Correction", best: pd.DataFrame, most: int) -> Table:
     table, suffix = best[:most], "_ratio" if correction.is_ratio else ""
-    columns = _identities(correction, table) | {"best of": table["variants"].tolist()}
-    for title, column in (("naive", "naive_estimate"), ("Bayesian", "bayes_mean")):
+    columns: dict[Header, Any] = {"Best of": table["variants"].tolist()}
+    for title, column in (("As reported", "naive_estimate"), ("Corrected", "bayes_mean")):
         columns[title] = [number(value, 4 if suffix else 3) for value in table[column + suffix]]
-    columns["P(positive)"] = [f"{p:.3f}" for p in table["prob_positive"]]
-    columns |= {title: _intervals(table, title, "estimate", suffix) for title in ("hybrid", "conditional")}
-    part = f" The first {most} of {len(best):,}." if len(best) > most else ""
-    return Table(pd.DataFrame(columns), f"Each experiment's best variant, significant or not.{part}")
-
-
-def _shown(correction: "Correction", most: int) -> Table:
-    table = correction.table.iloc[
-        np.argsort(-correction.table["naive_z"].abs().to_numpy(), kind="stable")[:most]
-    ]
-    columns = _identities(correction, table) | {"z": [f"{z:.2f}" for z in table["naive_z"]]}
-    suffix = "_ratio" if correction.is_ratio else ""
-    columns["naive"] = _intervals(table, "naive", "estimate", suffix)
-    columns["Bayesian"] = list(
-        map(point_in, *(table[f"bayes_{part}{suffix}"] for part in ("mean", "lower", "upper")))
-    )
-    columns["HPD set"] = table["bayes_set" + suffix].tolist()
-    columns["P(non-null)"] = [f"{p:.3f}" for p in table["prob_nonnull"]]
-    for title in ("conditional", "combined"):
-        if f"{title}_mean" in table:
-            columns[title] = _intervals(table, title, "mean", suffix)
-    kind = "Ratios" if correction.is_ratio else "Estimates"
-    part = f" The {most} strongest of {len(correction.table):,} rows." if len(correction.table) > most else ""
-    return Table(
-        pd.DataFrame(columns),
-        f"{kind} with {100 * correction.level:g}% intervals.{part}",
+    columns["Chance it is positive"] = list(map(chance, table["prob_positive"]))
+    for name in ("hybrid", "conditional"):
+        columns[name.capitalize()] = _intervals(table, name, "estimate", suffix)
+    part = f" These are the first {most} of {len(best):,}." if len(best) > most else ""
+    return _table(
+        _identities(correction, table), columns, f"Each experiment's best variant, significant or not.{part}"
     )
 
 
-def display(correction: "Correction") -> Section:
-    tables = [_shown(correction, _SHOWN)] if len(correction.table) else []
+def _results(correction: "Correction", most: int, in_full: bool) -> Table:
+    """The strongest rows. `in_full` adds z, and the answers that need no prior."""
+    strongest = np.argsort(-correction.table["naive_z"].abs().to_numpy(), kind="stable")[:most]
+    table, suffix = correction.table.iloc[strongest], "_ratio" if correction.is_ratio else ""
+    level, sets = f"{100 * correction.level:g}%", table["bayes_set" + suffix].tolist()
+    columns: dict[Header, Any] = {"z": [f"{z:.2f}" for z in table["naive_z"]]} if in_full else {}
+    columns["As reported"] = _intervals(table, "naive", "estimate", suffix)
+    means = map(point_in, *(table[f"bayes_{part}{suffix}"] for part in ("mean", "lower", "upper")))
+    columns["Corrected", "Mean"] = list(means)
+    columns["Corrected", f"{level} credible set"] = sets
+    columns["Corrected", "Chance of an effect"] = list(map(chance, table["prob_nonnull"]))
+    others = {"conditional": "Conditional (no prior)"} if in_full or len(table) == 1 else {}
+    for name, title in (others | {"combined": "With the replication"}).items():
+        if f"{name}_mean" in table:
+            columns[title] = _intervals(table, name, "mean", suffix)
+    count = len(correction.table)
+    which = "The result" if count == 1 else f"The {count} results"
+    if count > most:
+        which = f"The {most} strongest of {count:,} results"
+    caption = f"{which}, as {'ratios' if suffix else 'estimates'} with {level} intervals."
+    names = _identities(correction, table)
+    return _table({} if count == 1 and list(names) == ["row"] else names, columns, caption, set_notes(sets))
+
+
+def screen(correction: "Correction") -> Screen:
+    tables = [_results(correction, MOST_ROWS - 2, in_full=False)] if len(correction.table) else []
     if correction.best is not None and (not tables or len(correction.best) == 1):
-        tables.append(_best(correction, correction.best, _SHOWN))
-    return Section("", list(_findings(correction)), correction.understood, tables=tables)
+        tables.append(_best(correction, correction.best, MOST_ROWS - 2))
+    rest = "The rest is in .report('report.html') and .table."
+    return Screen(list(_findings(correction)), tables, remarks=correction.understood, rest=rest)
+
+
+def _pictures(correction: "Correction") -> list[Picture]:
+    level, is_one = f"{100 * correction.level:g}%", len(correction.table) == 1
+    caption = (
+        "Corrected against reported effects, and the share of each that is kept. Weaker results lose more."
+    )
+    if correction.has_few_rows:
+        caption = f"{'The result' if is_one else 'Each result'} as reported and as corrected, with {level} intervals."
+    which = (
+        "The corrected posterior"
+        if is_one
+        else "Corrected posteriors, from the weakest result to the strongest"
+    )
+    return [
+        Picture("corrected", caption, plot("corrected", correction)),
+        Picture(
+            "posteriors",
+            f"{which}. A pin at zero is the chance of no effect.",
+            plot("spike_slab", correction),
+        ),
+    ]
 
 
 def report(correction: "Correction") -> Report:
-    methods = {
-        "Naive": "The estimate as reported, with its usual interval.",
-        "Conditional": (
-            "A flat prior and the likelihood given significance: the posterior mean and HPD interval. "
-            "It needs no belief about effects, and is wide near the threshold."
-        ),
-        "Bayesian": (
-            "The posterior mean and HPD set under the prior above. A set that includes zero's point "
-            "mass may come in pieces."
-        ),
-    }
-    sections = [Section("Data and methods", list(_findings(correction)), correction.understood, methods)]
+    sections = []
     if len(correction.table):
-        pictures = [
-            Picture("corrected", "Corrected against naive effects.", plot("corrected", correction)),
-            Picture(
-                "posteriors",
-                "Bayesian posteriors, from the weakest result to the strongest.",
-                plot("spike_slab", correction),
-            ),
-        ]
-        sections.append(
-            Section("Corrected results", tables=[_shown(correction, _REPORTED)], pictures=pictures)
-        )
+        tables = [_results(correction, _REPORTED, in_full=True)]
+        sections.append(Section("Corrected results", tables=tables, pictures=_pictures(correction)))
     if correction.best is not None:
-        words = (
-            "The conditional and hybrid answers allow for a variant's having come first, and need no prior. "
-            "The conditional interval is exact whichever variant won, and is very wide after a close race. "
-            "The hybrid holds on average over the winners, and stays short."
-        )
         tables = [_best(correction, correction.best, _REPORTED)]
-        sections.append(Section("Best variants", text=[words], tables=tables))
+        sections.append(Section("Best variants", text=[_ON_THE_BEST], tables=tables))
+    text = [" ".join(correction.understood)]
+    sections.append(Section("Data and methods", list(_findings(correction)), text, _METHODS))
     return Report("Correction for the winner's curse", sections, provenance(None))

@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from misspec.analysis.report.document import Report, Reportable, Section
+from misspec.analysis.report.document import Report
+from misspec.analysis.report.reportable import Reportable
+from misspec.analysis.report.screen import Screen
 from misspec.analysis.tables import Table, write_csv
 from misspec.analysis.workbook import cycle_times
 from misspec.errors import (
@@ -291,16 +293,11 @@ class SurvivalFit(Reportable):
                 bar.update()
         return readings_table(readings, "Checks.")
 
-    @cached_property
-    def _assessment(self) -> report.Assessment:
-        """All that the report reads. Each part is computed once, and only for someone who wants it."""
-        return report.Assessment(self.comparison, self.summary, self.headline, self.checks())
-
-    def _display(self) -> Section:
-        return report.display(self, self._assessment)
+    def _display(self) -> Screen:
+        return report.screen(self)
 
     def _report(self) -> Report:
-        return report.report(self, self._assessment)
+        return report.report(self)
 
     def _write_tables(self, folder: Path) -> None:
         write_csv(self.summary, folder / "summary.csv")

@@ -1,18 +1,23 @@
 """The words, tables and figures for a stress test."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from misspec.analysis.performance.findings import doubts, shared_rmse, withheld
+from misspec.analysis.report.design import replicates_words
 from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table, label, number
-from misspec.errors import listing
+from misspec.analysis.report.measures import worst_cases
+from misspec.analysis.tables import Noted, Table, capitalised, frame_of, in_words, label, noted, number
+from misspec.errors import counted, listing
 from misspec.studies.result import Result
 from misspec.workflows.survival.candidates import BY_ARM
 from misspec.workflows.survival.comparison import OVERALL
 from misspec.workflows.survival.plan import Plan
+from misspec.workflows.survival.result.report import priors_table
 from misspec.workflows.survival.result.survival_fit import SurvivalFit
 from misspec.workflows.survival.stress.rivals import Rival
 
@@ -23,12 +28,6 @@ _AREAS = {
     "rmst_difference": "difference in RMST",
     "discounted_rmst": "discounted RMST",
     "discounted_rmst_difference": "difference in discounted RMST",
-}
-_TABULATED = {
-    "rmst": "RMST",
-    "rmst_difference": "Difference in RMST",
-    "discounted_rmst": "Discounted RMST",
-    "discounted_rmst_difference": "Difference in discounted RMST",
 }
 
 
@@ -53,40 +52,37 @@ def _rmst_at(result: Result, table: pd.DataFrame, horizon: float) -> pd.DataFram
     return table[table["estimand"].isin(_labels(result, "rmst", horizon))]
 
 
-def _cell(bias: pd.Series, coverage: pd.Series) -> str:
+def _cell(bias: Mapping[str, Any], coverage: Mapping[str, Any], most: int) -> str | Noted:
     if np.isnan(coverage["value"]):
         return ""
-    text = f"{bias['value']:+z.1%} / {coverage['value']:.0%}"
+    doubt = ""
     if np.isnan(coverage["ok_value"]):
-        return f"{text}; {coverage['caveat']}"
-    if bias["caveat"] or coverage["caveat"]:
-        return f"{text}; ok fits alone {bias['ok_value']:+z.1%} / {coverage['ok_value']:.0%}"
-    return text
+        doubt = coverage["caveat"]
+    elif bias["caveat"] or coverage["caveat"]:
+        doubt = f"ok fits alone {bias['ok_value']:+z.1%} / {coverage['ok_value']:.0%}"
+    count = f"n = {coverage['replicates']:,}" if coverage["replicates"] != most else ""
+    return noted(f"{bias['value']:+z.1%} / {coverage['value']:.0%}", doubt, count)
 
 
 def _grid(table: pd.DataFrame, caption: str) -> Table:
     """Truth by model, each cell for the arm with the worst coverage."""
-    keys = ["rival", "method", "estimand"]
-    bias = table[table["measure"] == "relative_bias"].set_index(keys)
-    worst = (
-        table[table["measure"] == "coverage"].sort_values("value", kind="stable").drop_duplicates(keys[:2])
-    )
-    cells = [_cell(bias.loc[tuple(row[keys])], row) for _, row in worst.iterrows()]
-    grid = (
-        worst.assign(cell=cells)
-        .pivot(index="rival", columns="method", values="cell")
-        .reindex(index=table["rival"].unique(), columns=table["method"].unique())
-    )
+    keys, most = ["rival", "method", "estimand"], table["replicates"].max()
+    biases = table[table["measure"] == "relative_bias"].set_index(keys).to_dict("index")
+    coverages = table[table["measure"] == "coverage"].sort_values("value", kind="stable")
+    cells = {
+        (row["rival"], row["method"]): _cell(biases[row["rival"], row["method"], row["estimand"]], row, most)
+        for row in coverages.drop_duplicates(keys[:2]).to_dict("records")
+    }
+    methods = table["method"].unique()
+    rows = ([rival, *(cells.get((rival, own), "") for own in methods)] for rival in table["rival"].unique())
     errors = table.groupby("measure")["mcse"].max()
-    counts = " to ".join(
-        f"{n:,}" for n in dict.fromkeys([table["replicates"].min(), table["replicates"].max()])
-    )
     arms = ", in the arm with the worst coverage" if table["estimand"].nunique() > 1 else ""
-    caption = (
-        f"{caption}: relative bias / coverage{arms}. {counts} trials a cell; Monte Carlo SEs up to "
-        f"{errors['relative_bias']:.1%} / {errors['coverage']:.1%}."
-    )
-    return Table(grid.rename_axis(index="truth", columns=None).reset_index(), caption)
+    notes = [
+        f"Each cell is relative bias / coverage{arms}, from {counted(most, 'trial')}.",
+        f"Monte Carlo SEs are up to {errors['relative_bias']:.1%} / {errors['coverage']:.1%}.",
+    ]
+    header = ["Truth", *(("Model fitted", own) for own in methods)]
+    return Table(frame_of(header, rows), f"{capitalised(caption)}.", notes, 1, is_minor=True)
 
 
 def _grids(table: pd.DataFrame, caption: str) -> Iterator[Table]:
@@ -101,10 +97,10 @@ def _grids(table: pd.DataFrame, caption: str) -> Iterator[Table]:
 
 def _verdict(finding: int, total: int) -> str:
     if finding == total:
-        return "survives: every one of them finds it"
-    return (
-        f"does not survive: only {finding} of {total} find it" if finding else "is not found by any of them"
-    )
+        return "survives: every plausible model finds it in the real data"
+    if finding:
+        return f"does not survive: only {finding} of {total} plausible models find it in the real data"
+    return "is not found in the real data by any plausible model"
 
 
 def _differences(real: SurvivalFit, families: Sequence[str], horizon: float) -> Iterator[str]:
@@ -129,11 +125,11 @@ def _safe_models(rows: pd.DataFrame, floor: float) -> str:
     unsafe = ((reasons == "") & ~covers).groupby(cells["method"], sort=False).any()
     unsettled = safe.index[~safe & ~unsafe]
     if safe.any():
-        models = listing(safe.index[safe])
-        text = f"the RMST's interval covers at least {floor:.0%} under all those truths with {models}."
+        models = in_words(safe.index[safe])
+        text = f"the RMST's interval covers at least {floor:.0%} under every plausible truth with {models}."
     else:
         verb = "is shown to cover" if len(unsettled) else "covers"
-        text = f"no model's interval for the RMST {verb} {floor:.0%} under all those truths."
+        text = f"no model's interval for the RMST {verb} {floor:.0%} under every plausible truth."
     notes = withheld(f"the coverage of {listing(unsettled)}", reasons[cells["method"].isin(unsettled)])
     return " ".join([text, *notes])
 
@@ -149,7 +145,7 @@ def _least_bad(result: Result, rows: pd.DataFrame, horizon: float) -> Iterator[s
         best = worst.index[0]
         coverage = rows.loc[(rows["measure"] == "coverage") & (rows["method"] == best), "least_value"].min()
         text = (
-            f"The least bad worst case is {best}: at {horizon:g}, its RMSE is at most "
+            f"The least bad worst case is {best}: for the RMST to {horizon:g}, its RMSE is at most "
             f"{number(worst.iloc[0])} and its coverage at least {coverage:.0%}."
         )
         if len(worst) > 1:
@@ -175,7 +171,7 @@ def _twisted(rivals: Sequence[Rival], horizon: float, result: Result, table: pd.
             np.atleast_2d(own.values[quantity])[0, -1] for own in (untwisted[rival.family], rival)
         )
         text = (
-            f"If the {rival.twist} beyond the data, which they cannot show, {estimand} goes from "
+            f"If the {rival.twist} beyond the data, which they cannot show, the {result.words(estimand)} goes from "
             f"{number(before)} to {number(after)} under {rival.family}."
         )
         cells = table.set_index(["rival", "method", "estimand", "measure"]).loc[
@@ -186,49 +182,91 @@ def _twisted(rivals: Sequence[Rival], horizon: float, result: Result, table: pd.
         yield text
 
 
+def _plausible(rivals: Sequence[Rival]) -> list[str]:
+    return [rival.family for rival in rivals if not (rival.rejected or rival.twist)]
+
+
 def _conclusions(
     real: SurvivalFit, rivals: Sequence[Rival], horizons: Sequence[float], result: Result, table: pd.DataFrame
 ) -> Iterator[str]:
-    plausible = [rival.family for rival in rivals if not (rival.rejected or rival.twist)]
-    rejected = real.comparison.query("rejected")["family"].tolist()
-    rejections = f", and reject {listing(rejected)}" if rejected else ""
-    yield f"The data leave {listing(plausible)} as possible truths{rejections}."
-    rows = table[table["rival"].isin(plausible)]
-    for horizon in horizons:
+    """The furthest horizon leads, since decisions rest on it."""
+    plausible = _plausible(rivals)
+    rows, floor = table[table["rival"].isin(plausible)], real.plan.level - _POOR_COVERAGE
+    by_horizon = []
+    for horizon in reversed(horizons):
         side = "inside" if horizon <= real.follow_up else "beyond"
+        first, *others = (
+            *_differences(real, plausible, horizon),
+            _safe_models(_rmst_at(result, rows, horizon), floor),
+        )
         where = f"To {real.plan.with_unit(horizon)}, {side} follow-up"
-        for difference in _differences(real, plausible, horizon):
-            yield f"{where}, {difference}"
-        yield f"{where}, {_safe_models(_rmst_at(result, rows, horizon), real.plan.level - _POOR_COVERAGE)}"
+        by_horizon.append(" ".join([f"{where}, {first}", *map(capitalised, others)]))
+    yield (
+        f"Mean survival (the RMST) was estimated in trials like this one, simulated from "
+        f"{counted(len(plausible), 'truth')} that the data leave plausible. {by_horizon[0]}"
+    )
+    yield from by_horizon[1:]
     yield from _least_bad(result, _rmst_at(result, rows, horizons[-1]), horizons[-1])
     yield from _twisted(rivals, horizons[-1], result, table)
+    rejected = real.comparison.query("rejected")["family"].tolist()
+    rejections = f" The data reject {listing(rejected)}." if rejected else ""
+    yield f"The plausible truths are {listing(plausible)}.{rejections}"
+
+
+def _worst_table(result: Result, plausible: Sequence[str], subject: str, horizon: float) -> Table:
+    rows = _rmst_at(result, result.evidence[result.evidence["rival"].isin(plausible)], horizon)
+    arms = " and the arms" if rows["estimand"].nunique() > 1 else ""
+    worst = worst_cases(result, rows, []).drop(columns="estimand")
+    errors = worst[worst["measure"] == "rmse"].set_index("method")["value"]
+    worst = worst.iloc[
+        np.lexsort((worst["measure"] != "coverage", worst["method"].map(errors).to_numpy(float)))
+    ]
+    caption = f"The {subject}: each model at its worst over the plausible truths{arms}, least RMSE first."
+    return result.side_by_side(worst, caption)
+
+
+def _heat_maps(result: Result, horizons: Sequence[float]) -> Iterator[Picture]:
+    """For the first profile and the first contrast. Inside follow-up, the tables are enough."""
+    for quantity in ("rmst", "rmst_difference"):
+        for name in _labels(result, quantity, horizons[-1])[:1]:
+            for measure, stem in (("coverage", "heat-map"), ("bias", "heat-map-bias")):
+                caption = (
+                    f"The {measure} of the {result.words(name)}, for each truth and each model fitted to it. "
+                    f"Paler is better. A cell is from {replicates_words(result)}."
+                )
+                yield Picture(f"{stem}-{name}", caption, plot("heat_map", result, name, measure))
 
 
 def commentary(
     real: SurvivalFit, rivals: Sequence[Rival], horizons: Sequence[float], result: Result
 ) -> list[Section]:
     table = result.evidence[result.evidence["measure"].isin(["relative_bias", "coverage", "rmse"])]
-    tables = [
+    grids = [
         grid
-        for quantity, words in _TABULATED.items()
+        for quantity, words in _AREAS.items()
         for horizon in (horizons if quantity == "rmst" else horizons[-1:])
         if (labels := _labels(result, quantity, horizon))
         for grid in _grids(
             table[table["estimand"].isin(labels)], f"{words} to {real.plan.with_unit(horizon)}"
         )
     ]
-    pictures = [
-        Picture(
-            f"heat-map-{name}",
-            f"Bias and coverage of {name}, by truth and model.",
-            plot("heat_map", result, name),
-        )
-        for quantity in ("rmst", "rmst_difference")
-        for horizon in horizons
-        for name in _labels(result, quantity, horizon)[:1]
-    ]
-    pictures.append(
-        Picture("survival", "The rival truths, as fitted to the real data.", plot("survival", real))
+    worst = _worst_table(
+        result, _plausible(rivals), f"RMST to {real.plan.with_unit(horizons[-1])}", horizons[-1]
     )
     findings = list(_conclusions(real, rivals, horizons, result, table))
-    return [Section("Stress test", findings, real.data.understood, tables=tables, pictures=pictures)]
+    truths = Picture("survival", "The rival truths, as fitted to the real data.", plot("survival", real))
+    understood = [" ".join(real.data.understood)]
+    return [
+        Section(
+            "Stress test",
+            findings,
+            understood,
+            tables=[worst, *grids],
+            pictures=list(_heat_maps(result, horizons)),
+        ),
+        Section(
+            "The rival truths",
+            tables=[replace(priors_table(real), caption="Priors, on the real data.")],
+            pictures=[truths],
+        ),
+    ]
