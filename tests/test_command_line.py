@@ -40,8 +40,9 @@ def test_the_survival_study_gives_its_files_and_four_verdicts(capsys):
         == 0
     )
     printed = " ".join(capsys.readouterr().out.split())
-    assert "Claim 1, that a wrong likelihood biases the estimates, holds" in printed
-    assert all(f"Claim {number}," in printed for number in (2, 3, 4))
+    assert printed.startswith("An exponential model overestimates median survival by up to")
+    assert "The claim that a wrong likelihood biases the estimates holds" in printed
+    assert printed.count("The claim that") == 4
     estimates, table = pd.read_parquet("out/estimates.parquet"), pd.read_csv("out/performance.csv")
     assert set(estimates["status"]) == {"ok"}
     rates = (
@@ -151,7 +152,7 @@ def test_help_refusals_and_correct_need_neither_pymc_nor_jax(arguments, message)
 
 
 def test_an_error_in_a_sentence_cannot_cost_the_tables(monkeypatch, capsys):
-    monkeypatch.setattr("misspec.workflows.survival.result.report._findings", lambda *_: 1 / 0)
+    monkeypatch.setattr("misspec.workflows.survival.result.report.findings", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         main([*FIT_LUNG, "--draws", "2"])
     assert {"summary.csv", "comparison.csv", "curve_draws.csv"} <= {

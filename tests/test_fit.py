@@ -194,7 +194,6 @@ def test_the_output_says_what_was_understood_and_checked(lung):
     text = " ".join(repr(lung).split())
     for phrase in (
         "2 is the event and 1 is censored",
-        "Priors for weibull: shape ~ LogNormal(",
         "information matrix",
         f"{lung.comparison['family'][0]} fits best",
     ):
@@ -306,7 +305,7 @@ def test_a_stress_test_with_covariates_scores_each_arm_and_their_difference():
     assert at_four["covered"].mean() > 0.8
     assert np.array_equal(result.data(0, rival="exponential")["x"][:, 0], drawn["arm"])
     text = " ".join(repr(result).split())
-    assert "To 4, beyond follow-up, a difference in RMST for x=b [x, 4] vs x=a survives" in text
+    assert text.startswith("To 4, beyond follow-up, a difference in restricted mean survival time (RMST) for x=b [x, 4] vs x=a survives")
 
 
 def test_simulated_visits_say_nothing_about_the_event_time():

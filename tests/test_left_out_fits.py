@@ -52,11 +52,11 @@ def scores(*tables, names=(), outputs=()):
 
 
 def report(result):
-    return study_report(result, RECORD, [], [], None)
+    return study_report(result, RECORD)
 
 
 def findings(result):
-    return " ".join(line for section in report(result).sections for line in section.findings)
+    return " ".join(report(result).findings)
 
 
 def found(table, **options):
@@ -99,7 +99,7 @@ def test_a_trial_with_no_answer_makes_no_decision_and_rejects_nothing():
     for name in ("decision_rate", "rejection_rate"):
         assert (measure(result, name).value, measure(result, name).replicates) == (successes / 200, 200)
     assert measure(result, "bias").replicates == len(answerable)
-    assert f"the power is {successes / 200:.1%}" in repr(result)
+    assert f"the power is {successes / 200:.1%}" in " ".join(repr(result).split())
 
 
 def test_a_dropped_replicate_is_no_trial():
@@ -118,13 +118,15 @@ def test_unreliable_fits_are_scored_and_a_cell_that_they_move_bears_no_finding()
     assert (alone.value, alone.replicates, alone.unreliable) == pytest.approx((of_the_ok, 25, 75))
     assert result.table().frame["bias"][0] == f"0.35 (0.10); ok fits alone {of_the_ok:.2f}"
     assert "No finding is made on the bias of a: the ok fits alone differ." in findings(result)
-    assert "largest" not in findings(result)
+    assert "are biased" not in findings(result)
+    assert "0.35 (0.10) [a]" in repr(result.table())
+    assert f"[a] ok fits alone {of_the_ok:.2f}" in repr(result.table())
 
 
 def test_unreliable_fits_like_the_rest_change_nothing_that_is_shown():
     result = scores(rows(np.tile(NOISE, 2) + 1, status=["ok"] * 100 + ["unreliable"] * 100))
     assert "alone" not in repr(result.table())
-    assert "The bias of a is largest for b: 1.00" in findings(result)
+    assert "The estimates of a are biased: b is too high by 1.00" in findings(result)
 
 
 def test_no_finding_rests_on_a_cell_with_no_ok_fit():
@@ -132,16 +134,16 @@ def test_no_finding_rests_on_a_cell_with_no_ok_fit():
         scores(rows(NOISE / 9 + 0.2, status="unreliable"), rows(NOISE, "b"), rows(2 * NOISE, "c"))
     )
     assert "No finding is made on the bias of a: no fit is ok." in text
-    assert "b has the lowest RMSE. The RMSE of a for b is not ranked where no fit is ok." in text
+    assert "is lowest with b. The RMSE of a for b is not ranked where no fit is ok." in text
 
 
 @pytest.mark.parametrize(
     ("shift", "failures", "phrase"),
     [
-        (0, 1, "a is never clearly below 95%"),
+        (0, 1, "intervals of a cover the truth as often as they should"),
         (0, 50, "No finding is made on the coverage of a: the failed fits could overturn it."),
         (0, 50, "No finding is made on the bias of a: the failed fits could overturn it."),
-        (5, 50, "a covers too seldom"),
+        (5, 50, "intervals of a cover the truth too seldom"),
     ],
 )
 def test_a_finding_stands_only_if_the_failed_fits_could_not_overturn_it(shift, failures, phrase):
@@ -153,7 +155,7 @@ def test_methods_are_ranked_on_the_replicates_that_they_share():
     skips_the_hard = rows(1.2 * NOISE, "picky", status=np.where(np.abs(NOISE) > 1, "failed", "ok"))
     result = scores(skips_the_hard, rows(NOISE, "steady"))
     assert result.performance("rmse").sort_values("value")["method"].tolist() == ["picky", "steady"]
-    assert "steady has the lowest RMSE, on the replicates that the methods share" in findings(result)
+    assert "is lowest with steady, on the replicates that the methods share" in findings(result)
 
 
 def test_a_stress_test_calls_no_model_safe_on_the_strength_of_its_successes():
@@ -162,7 +164,7 @@ def test_a_stress_test_calls_no_model_safe_on_the_strength_of_its_successes():
         rows(1.2 * NOISE, "picky", status), rows(NOISE, "steady"), rows(NOISE / 2, "shaky", "unreliable")
     )
     text = stress_report._safe_models(result.evidence, 0.85)
-    assert "under all those truths with steady. No finding is made on the coverage of picky, shaky" in text
+    assert "under every plausible truth with steady. No finding is made on the coverage of picky, shaky" in text
     ranking, note = stress_report._least_bad(result, result.evidence, 1)
     assert ranking.startswith("The least bad worst case is steady")
     assert note == "No finding is made on the worst case of shaky: no fit is ok."
@@ -195,7 +197,7 @@ def test_a_report_says_nothing_of_what_does_not_apply(make, has, lacks, tmp_path
     report(result).write(tmp_path / "report.html", tmp_path / "figures")
     assert f"{has}-b.png" in [path.name for path in (tmp_path / "figures").iterdir()]
     assert has in findings(result)
-    assert lacks not in findings(result) + repr(result.table())
+    assert lacks[:5] not in (findings(result) + repr(result.table())).lower()
     assert len(plots.heat_map(result).axes) == len(plots.against(result, "n").axes) == 1
     with pytest.raises(InputError, match=f"No method gives what {lacks} needs"):
         plots.lollipop(result, lacks)

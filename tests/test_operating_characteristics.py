@@ -158,11 +158,11 @@ def test_scenarios_can_share_their_random_numbers(tmp_path):
 
 def test_the_report_of_a_study_with_rules_has_a_protocols_tables(result, tmp_path):
     assert "With z, the type I error is at most" in repr(result)
-    assert "family-wise error is at most" in repr(result)
+    assert "family-wise error is at most" in " ".join(repr(result).split())
     looks = three_looks([0.99] * 3).run(200, **QUIET)
     looks.save(tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert page.index("the type I error is") < page.index("The bias of")
+    assert page.index("the type I error is") < page.index("The estimates of")
     assert all(
         words in page for words in ("Mean sample size", "Success at look 2", "It stops for success if")
     )

@@ -63,6 +63,7 @@ FIGURES = [
     plots.lollipop,
     plots.zip_plot,
     plots.heat_map,
+    plots.overview,
     plots.posteriors,
     lambda result: plots.against(result, result.scenario_names[-1]),
 ]
@@ -91,6 +92,7 @@ def test_a_report_opens_with_computed_findings_and_stays_small(crowded, tmp_path
     lowest = crowded.performance("coverage").query("method == @crowded.methods[-1]")["value"].min()
     assert (
         page.index(f"down to {lowest:.1%}")
+        < page.index(">Performance</h2>")
         < page.index(">Design</h2>")
         < page.index(">Diagnostics</h2>")
         < page.index("Seed and versions")

@@ -249,7 +249,7 @@ def test_labels_that_come_from_the_data_are_matched_in_each_replicate(seed):
         assert (row.status == "ok") == ("rare" in result.data(row.replicate)["arm"])
     sound = result.estimates.query("status == 'ok'")
     assert (sound[["mean", "lower", "upper"]].sub(sound["truth"], axis=0).abs() < 1.5).all(axis=None)
-    assert "failed: ValueError" in repr(result)
+    assert "failed: ValueError" in " ".join(repr(result).split())
 
 
 def test_a_plain_function_may_take_its_own_seeded_generator():

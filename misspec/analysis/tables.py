@@ -12,6 +12,7 @@ import pandas as pd
 from misspec.analysis.typesetting import Grid, lines_of
 
 _NOTEBOOK_ROWS = 200
+_MOST_UNFOLDED = 16  # rows, in a report
 _TEXT_WIDTH = 120
 NO_MATHS = "tex2jax_ignore mathjax_ignore"
 """The classes that stop a notebook from reading dollar signs as mathematics."""
@@ -158,6 +159,10 @@ class Table:
     @property
     def shown(self) -> pd.DataFrame:
         return self.frame if self.layout is None else self.layout
+
+    @property
+    def is_folded(self) -> bool:
+        return self.is_minor or len(self.shown) > _MOST_UNFOLDED
 
     def grid(self, most_rows: int | None = None) -> Grid:
         shown = self.shown[:most_rows]

@@ -182,13 +182,15 @@ class Grid:
             )
             head = f"<tr>{''.join(spans)}</tr>"
         names = (f"<th{side}>{html.escape(name)}</th>" for name, side in zip(self.header, sides, strict=True))
-        lines = []
-        for row in self._body():
+        lines: list[str] = []
+        body = list(self._body())
+        has_blocks = self.keys > 1 and not all(row[0][0] for row in body)
+        for row in body:
             cells = []
             for (text, mark), side in zip(row, sides, strict=True):
                 kind = ' class="words"' if len(text) > _SHORT else ""
                 cells.append(f"<td{kind}{side}>{html.escape(text)}{mark and f'<sup>{mark}</sup>'}</td>")
-            starts_block = self.keys > 1 and row[0][0] and lines
+            starts_block = has_blocks and row[0][0] and lines
             lines.append(f"<tr{' class="block"' if starts_block else ''}>{''.join(cells)}</tr>")
         return (
             f"<table><thead>{head}<tr>{''.join(names)}</tr></thead><tbody>{'\n'.join(lines)}</tbody></table>"

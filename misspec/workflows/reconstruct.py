@@ -59,7 +59,7 @@ class Reconstruction(Reportable):
                 f"{counted(len(patients), 'patient')} with {counted(int(patients['event'].sum()), 'event')}"
             )
 
-        gap = max(own.gaps.max() for own in self.arms.values())
+        gap = np.ceil(1000 * max(own.gaps.max() for own in self.arms.values())) / 1000
         lead = (
             f"{totals(self.patients)} were rebuilt from the published {'curves' if len(self.arms) > 1 else 'curve'}. "
             f"Their Kaplan-Meier survival is never more than {gap:.3f} from what was published."

@@ -19,6 +19,7 @@ from misspec.analysis.tables import (
     number,
     with_error,
 )
+from misspec.errors import counted
 
 # Optional columns, with names that no scenario has.
 TITLE = "table title"
@@ -130,15 +131,21 @@ def _arrangement(keys: list[str], methods: int, measures: int) -> tuple[list[str
     return ([TITLE, *keys], ["method"]) if measures > 1 else (keys, [TITLE, "method"])
 
 
-def _places(texts: pd.DataFrame, names: list[str], sorted_by: int) -> tuple[np.ndarray, list[list[str]]]:
-    """Each cell's place among the distinct labels, which are in blocks of the first `sorted_by` names."""
+def _places(texts: pd.DataFrame, names: list[str]) -> tuple[np.ndarray, list[list[str]]]:
+    """Each cell's place among the distinct labels, and those labels.
+
+    A measure's lines are together, then an estimand's, and then a scenario's, each in the order first seen.
+    """
     if not names:
         return np.zeros(len(texts), int), [[]]
     codes = texts.groupby(names, sort=False).ngroup().to_numpy()
     distinct = texts[names].drop_duplicates()
-    blocks = [
-        distinct.groupby(names[:count], sort=False).ngroup().to_numpy() for count in range(sorted_by, 0, -1)
+    ends = [
+        count
+        for count in range(len(names) - 1, 0, -1)
+        if names[count - 1] in (TITLE, "estimand") or names[count] in ("method", *_CHOICES)
     ]
+    blocks = [distinct.groupby(names[:count], sort=False).ngroup().to_numpy() for count in ends]
     order = np.lexsort([np.arange(len(distinct)), *blocks])
     return np.argsort(order)[codes], distinct.to_numpy()[order].tolist()
 
@@ -147,7 +154,8 @@ def _left_out(long: pd.DataFrame, keys: Sequence[str]) -> list[str]:
     """How many of the answers behind a table were not ok."""
     if not all(name in long for name in LEFT_OUT):
         return []
-    totals = long.drop_duplicates([*keys, "method"])[list(LEFT_OUT)].sum()
+    fits = [name for name in (*keys, "method") if name not in _CHOICES]
+    totals = long.groupby(fits, dropna=False)[list(LEFT_OUT)].max().sum()
     parts = [f"{int(totals[name]):,} {words}" for name, words in _STATUS_WORDS.items() if totals[name]]
     return [f"Answers that were not ok: {', '.join(parts)}."] if parts else []
 
@@ -174,8 +182,8 @@ def side_by_side(
     differing = [name for name in keys if texts[name].nunique() > 1]
     down, across = _arrangement(differing, texts["method"].nunique(), texts[TITLE].nunique())
     shared = [name for name in (*keys, "method") if name not in (*down, *across)]
-    lines, row_labels = _places(texts, down, max(len(down) - 1, 0) if "method" in down else _blocks(down))
-    columns, column_labels = _places(texts, across, 1)
+    lines, row_labels = _places(texts, down)
+    columns, column_labels = _places(texts, across)
 
     cells = _cells(long)
     counts = long["replicates"].to_numpy(int)
@@ -183,7 +191,7 @@ def side_by_side(
     np.maximum.at(most, lines, counts)
     body: list[list[str | Noted]] = [[""] * len(column_labels) for _ in row_labels]
     for line, column, (text, note), count in zip(lines, columns, cells, counts, strict=True):
-        body[line][column] = noted(text, note, f"n = {count:,}" if count != most[line] else "")
+        body[line][column] = noted(text, note, counted(count, "replicate") if count != most[line] else "")
 
     header: list[Header] = [headers[name] for name in down]
     header += [own[0] if len(own) == 1 else (own[0], own[1]) for own in column_labels]
@@ -193,12 +201,8 @@ def side_by_side(
         header.append(REPLICATES)
         rows = [[*row, f"{count:,}"] for row, count in zip(rows, most, strict=True)]
     else:
-        notes.append(f"Each cell has {most.max():,} replicates.")
+        unless = ", unless its note says otherwise" * bool(((counts > 0) & (counts < most.max())).any())
+        notes.append(f"Each cell has {most.max():,} replicates{unless}.")
     fixed = [f"{headers[name]}: {texts[name].iloc[0]}." for name in shared if not caption or name in _CHOICES]
     notes += _left_out(long, keys)
     return Table(frame_of(header, rows), " ".join(filter(None, [caption, *fixed])), notes, len(down))
-
-
-def _blocks(down: list[str]) -> int:
-    """How many of the leading labels make blocks. Scenarios keep the study's own order."""
-    return sum(name in (TITLE, "estimand") for name in down[:2])

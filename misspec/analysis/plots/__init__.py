@@ -7,6 +7,7 @@ from misspec.analysis.plots.effects import (
     corrected,
     interval_lengths,
     spike_slab,
+    total,
 )
 from misspec.analysis.plots.headline import extrapolation, forest
 from misspec.analysis.plots.measures import against, heat_map, lollipop, zip_plot
@@ -44,6 +45,7 @@ __all__ = [
     "spike_slab",
     "stopping",
     "survival",
+    "total",
     "trace",
     "zip_plot",
 ]

@@ -102,6 +102,8 @@ def _arviz(plot: str, fit: Any, x_label: str, y_label: str) -> Any:
     pyplot.close(figure)
     for axis in figure.axes:
         axis.set(xlabel=x_label, ylabel=y_label)
+        for line in axis.lines:
+            line.set(linewidth=0.6, alpha=0.8)
     legend(figure, [(f"chain {chain}", {"color": f"C{chain}"}) for chain in range(posterior.sizes["chain"])])
     return figure
 

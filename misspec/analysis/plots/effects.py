@@ -16,6 +16,7 @@ from misspec.analysis.plots.style import (
     MOST_PANELS,
     POINT_MASS,
     Figure,
+    Look,
     draw_set,
     height_of_rows,
     label_rows,
@@ -25,11 +26,13 @@ from misspec.analysis.plots.style import (
     panels,
     styled,
 )
-from misspec.errors import InputError, as_list, check_choice
+from misspec.errors import InputError, as_list, check_choice, counted
 
 _MOST_POINTS = 3000
+_FEWEST_IN_A_BIN = 10
 _DIAGONAL: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 0.9}
-_CORRECTIONS = looks(["Bayesian", "conditional"]) | {"naive": {"color": INK, "marker": "s"}}
+_TITLES = {"naive": "as reported", "Bayesian": "corrected", "conditional": "conditional (no prior)"}
+_CORRECTIONS: dict[str, Look] = looks(["Bayesian", "conditional"]) | {"naive": {"color": INK, "marker": "s"}}
 
 
 def _by_scenario(result: Scores, scenario: dict[str, Any]) -> dict[str, pd.DataFrame]:
@@ -137,7 +140,9 @@ def calibration(result: Scores, **scenario: Any) -> Figure:
     shown: dict[str, Any] = {}
     for axis, table in zip(axes, groups.values(), strict=True):
         axis.plot([0, 1], [0, 1], **_DIAGONAL)
-        for method, rows in nonnull_calibration(table, []).groupby("method", sort=False):
+        bins = nonnull_calibration(table, [])
+        bins = bins[bins["replicates"] >= min(_FEWEST_IN_A_BIN, bins["replicates"].max())]
+        for method, rows in bins.groupby("method", sort=False):
             axis.errorbar(
                 rows["stated"],
                 rows["value"],
@@ -207,7 +212,7 @@ def spike_slab(correction: Any, rows: int | Sequence[int] | None = None) -> Figu
     legend(
         figure,
         [
-            (f"{100 * correction.level:g}% HPD set", key),
+            (f"{100 * correction.level:g}% credible set", key),
             ("point mass (filled: in set)", {"color": INK, "marker": "o"}),
             ("as reported", naive),
         ],
@@ -222,13 +227,8 @@ def _each_result(correction: Any) -> Figure:
     sets = correction.sets.as_ratios() if suffix else correction.sets
     is_one = len(table) == 1
     answers = {"naive": "naive_estimate", "Bayesian": "bayes_mean", "conditional": "conditional_mean"}
-    titles = {
-        "naive": "as reported",
-        "Bayesian": "corrected (Bayesian)",
-        "conditional": "conditional (no prior)",
-    }
     shown = list(answers)[: 3 if is_one else 2]
-    names = [titles[name] for name in shown] if is_one else [correction.names[place] for place in order]
+    names = [_TITLES[name] for name in shown] if is_one else [correction.names[place] for place in order]
     height = height_of_rows(names) + (0.3 if is_one else 0.04 * len(names))
     figure, (axis,) = panels([""], "ratio" if suffix else "effect", height=height, stretch=False)
     for lane, name in enumerate(shown):
@@ -245,9 +245,11 @@ def _each_result(correction: Any) -> Figure:
     if suffix:
         axis.set_xscale("log")
         log_axis(axis.xaxis)
-    entries = [] if is_one else [(titles[name], _CORRECTIONS[name]) for name in shown]
+    entries = [] if is_one else [(_TITLES[name], _CORRECTIONS[name]) for name in shown]
     if any(len(sets[row].points) for row in order):
-        entries.append(("no effect is in the set", POINT_MASS | {"color": _CORRECTIONS["Bayesian"]["color"]}))
+        entries.append(
+            ("the set includes “no effect”", POINT_MASS | {"color": _CORRECTIONS["Bayesian"]["color"]})
+        )
     legend(figure, entries)
     return figure
 
@@ -271,7 +273,7 @@ def _all_results(correction: Any) -> Figure:
     )
     per_cent_axis(shares.yaxis)
     entries = [
-        (f"{name} mean", _CORRECTIONS[name] | {"linestyle": ""}) for name in ("Bayesian", "conditional")
+        (_TITLES[name], _CORRECTIONS[name] | {"linestyle": ""}) for name in ("Bayesian", "conditional")
     ]
     legend(figure, [*entries, ("no correction", _DIAGONAL), ("threshold", {"color": GREY, "linestyle": ":"})])
     return figure
@@ -282,3 +284,26 @@ def corrected(correction: Any) -> Figure:
     """Corrected against naive effects: with their intervals for a few rows, and as points for many."""
     _check_has_rows(correction)
     return (_each_result if correction.has_few_rows else _all_results)(correction)
+
+
+@styled
+def total(correction: Any) -> Figure:
+    """The summed effect of the winners of some experiments, by their own estimates and as corrected."""
+    if not (getattr(correction, "has_experiments", False) and (found := correction.total)):
+        raise InputError("This figure needs a result of `correct` for experiments that have a winner.")
+    answers = {
+        "naive": (found.naive, found.naive_lower, found.naive_upper),
+        "Bayesian": (found.mean, found.lower, found.upper),
+    }
+    figure, (axis,) = panels(
+        [""], f"total effect of {counted(found.count, 'winner')}", height=0.9, stretch=False
+    )
+    for place, (name, values) in enumerate(answers.items()):
+        middle, lower, upper = np.expm1(values) if correction.is_ratio else values
+        axis.hlines(place, lower, upper, _CORRECTIONS[name]["color"])
+        axis.plot(middle, place, **_CORRECTIONS[name])
+    axis.axvline(0, **_DIAGONAL)
+    label_rows(axis, [_TITLES[name] for name in answers])
+    if correction.is_ratio:
+        per_cent_axis(axis.xaxis)
+    return figure

@@ -58,18 +58,21 @@ def extrapolation(fit: FittedFamilies) -> Figure:
     profiles, spans, times = fit.profiles[:MOST_PANELS], spans_of(fit), times_of(fit)
     colours, observed = colours_of(profiles), fit.observed
     lines = sum(wrapped(name, _LABEL_WIDTH, 3).count("\n") + 1 for name in observed.exact)
-    heights = [3.0, _ROW_HEIGHT * lines] if lines else [3.0]
+    heights = [2.6, _ROW_HEIGHT * lines] if lines else [2.6]
     figure = Figure(figsize=(WIDTH, 0.9 + sum(heights)), layout="constrained")
     grid = figure.add_gridspec(len(heights), len(spans), height_ratios=heights)
     middle, lower, upper = fit.band(fit.preferred, "survival", times)
     for column, (title, end) in enumerate(spans.items()):
-        axis = figure.add_subplot(grid[0, column], title=title, xlabel=fit.time_label, ylim=(0, 1.02))
+        axis = figure.add_subplot(
+            grid[0, column], title=title * (len(spans) > 1), xlabel=fit.time_label, ylim=(0, 1.02)
+        )
         ticks = time_axis(axis, fit, end)
         for place, (profile, colour) in enumerate(colours.items()):
             axis.fill_between(times, lower[place], upper[place], color=colour, alpha=0.18, linewidth=0)
             axis.plot(times, middle[place], color=colour, linewidth=1.6)
             if profile in observed.curves:
                 draw_steps(axis, observed.curves[profile], fit.origin, color=colour, linewidth=0.8)
+        axis.tick_params(labelleft=column == 0)
         if column == 0:
             axis.set_ylabel(survival_label(fit))
             if lines:
@@ -99,7 +102,7 @@ def forest(fit: FittedFamilies) -> Figure:
     names = [name for name in names if name in fit.methods]
     rejected, style = set(fit.comparison.query("rejected")["family"]), model_looks(fit)
     x_label = f"{words} to {fit.horizon:g}" + (f" {fit.unit}" if fit.unit else "")
-    figure, axes = panels(list(by_profile), x_label, "", 3, height_of_rows(names), sharey=True)
+    figure, axes = panels(list(by_profile), x_label, "", 3, height_of_rows(names), stretch=False, sharey=True)
     for axis, rows in zip(axes, by_profile.values(), strict=True):
         rows = rows.set_index("family")
         axis.axvspan(*rows.loc[fit.preferred, ["lower", "upper"]], color=GREY, alpha=0.15, linewidth=0)

@@ -173,7 +173,7 @@ def _cell_text(value: float, is_share: bool, reach: float, is_narrow: bool) -> s
         return ""
     if is_share:
         return f"{100 * value:z.0f}" + "%" * (not is_narrow)
-    if is_narrow and reach > 0.01:  # there is no room for a small value's further decimals
+    if reach > 0.01:  # a small value's further decimals would be noise
         return f"{value:z.{max(0, 1 - int(np.floor(np.log10(reach / 2))))}f}"
     return number(value, 2) if abs(value) >= reach / 1000 else "0"
 

@@ -86,7 +86,7 @@ def overview(
 ) -> Figure:
     """The methods side by side, for every estimand, or for one name or label.
 
-    A few scenarios get a row each, with 95% Monte Carlo intervals. Many get a dot each, in their estimand's row.
+    A few scenarios get a row each, with 95% Monte Carlo intervals. Many get a dot each, by estimand.
     """
     check_study(result)
     if estimand is not None:
@@ -134,7 +134,7 @@ def overview(
         subject = measure_of(result, measure, table["estimand"].iloc[0]) if is_one else measure_words(measure)
         is_scaled = is_mixed and measure == "bias"
         axis.set_xlabel(
-            wrapped("bias, in SDs of the estimates" if is_scaled else subject, 56 // len(measures))
+            wrapped("bias, in SDs of the estimates" if is_scaled else subject, 60 // len(measures))
         )
         measure_axis(axis.xaxis, measure)
     label_rows(axes[0], list(rows), 30, step)
@@ -154,7 +154,7 @@ def margins(
 ) -> Figure:
     """For many scenarios: measures against each of their values in turn, over all settings of the others.
 
-    A line is the median of those scenarios, and its band holds the middle 80% of them.
+    A line is the mean of those scenarios, and its band holds the middle 80% of them.
     """
     estimand = one_estimand(result, estimand)
     table, measures = measured(result, measures, [estimand], scenario)
@@ -176,10 +176,11 @@ def margins(
         own = table[table["measure"] == measure]
         places = own[name].map(places_along(axis, table[name]))
         for method, rows in own.groupby("method", sort=False):
-            ends = rows["value"].groupby(places[rows.index]).quantile([0.1, 0.5, 0.9]).unstack()
+            by_place = rows["value"].groupby(places[rows.index])
+            ends = by_place.quantile([0.1, 0.9]).unstack()
             colour = style[method]["color"]
             axis.fill_between(ends.index, ends[0.1], ends[0.9], color=colour, alpha=0.18, linewidth=0)
-            axis.plot(ends.index, ends[0.5], markersize=3, linewidth=1.2, **style[method])
+            axis.plot(ends.index, by_place.mean(), markersize=3, linewidth=1.2, **style[method])
         measure_axis(axis.yaxis, measure)
         axis.set_xlabel(wrapped(result.words(name), 72 // len(names)) * (measure == measures[-1]))
         axis.set_ylabel(wrapped(measure_of(result, measure, estimand), 22) * (name == names[0]))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, YAxis
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from misspec.analysis.performance.layout import SHARES, measure_words
@@ -20,6 +20,7 @@ REACH = 1.96
 IDEAL: Look = {"color": GREY, "linewidth": 0.9, "linestyle": "--", "zorder": 1}
 _IN_DOUBT: Look = {"color": INK, "marker": "o", "markerfacecolor": "white", "linestyle": ""}
 _MOST_TICKS = 8
+_APART = 0.012  # of an axis, between the points of two methods
 
 
 def check_study(result: object) -> None:
@@ -55,6 +56,8 @@ def ideal_of(result: Scores, measure: str) -> float:
 
 
 def measure_of(result: Scores, measure: str, estimand: str) -> str:
+    if measure == "decision_rate":
+        return f"chance of success for {result.words(estimand)}"
     return f"{measure_words(measure)} of {result.words(estimand)}"
 
 
@@ -65,7 +68,7 @@ def per_cent_axis(axis: Axis) -> None:
 def measure_axis(axis: Axis, measure: str) -> None:
     if measure in SHARES:
         per_cent_axis(axis)
-    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    axis.set_major_locator(MaxNLocator(6 if isinstance(axis, YAxis) else 5, steps=[1, 2, 2.5, 5, 10]))
 
 
 def places_along(axis: Axes, values: pd.Series) -> dict[Any, float]:
@@ -103,12 +106,15 @@ def draw_points(axis: Axes, places: Any, rows: pd.DataFrame, look: Look, upright
 def draw_lines(
     axis: Axes, table: pd.DataFrame, x: str, places: dict[Any, float], style: dict[str, Look]
 ) -> None:
-    """A line of points for each method."""
-    for method, rows in (
-        table.assign(**{x: table[x].map(places)}).sort_values(x).groupby("method", sort=False)
-    ):
-        axis.plot(rows[x], rows["value"], color=style[method]["color"], linewidth=1.2)
-        draw_points(axis, rows[x], rows, style[method])
+    """A line of points for each method. They are a little apart, so that none hides another."""
+    by_method = table.assign(**{x: table[x].map(places)}).sort_values(x).groupby("method", sort=False)
+    methods = [method for method in style if method in by_method.groups]
+    gap = np.ptp(list(places.values())) * min(_APART, 0.06 / max(len(methods), 1))
+    for lane, method in enumerate(methods):
+        rows = by_method.get_group(method)
+        along = rows[x] + gap * (lane - (len(methods) - 1) / 2)
+        axis.plot(along, rows["value"], color=style[method]["color"], linewidth=1.2)
+        draw_points(axis, along, rows, style[method])
 
 
 def key_of(result: Scores, table: pd.DataFrame) -> list[tuple[str, Look]]:

@@ -67,6 +67,6 @@ def sites(combination: Any) -> Figure:
     if suffix:
         axis.set_xscale("log")
         log_axis(axis.xaxis)
-    point = [("no effect is in the set", POINT_MASS | {"color": diamond["color"]})] * has_points
+    point = [("the set includes “no effect”", POINT_MASS | {"color": diamond["color"]})] * has_points
     legend(figure, [*styles.items(), ("pooled", diamond), *point])
     return figure

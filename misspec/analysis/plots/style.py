@@ -5,7 +5,7 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -46,6 +46,10 @@ _PALETTE = (
     "#92dadd",
 )
 _KEY_CHARACTERS, _KEY_ROOM = 96, 7  # across a key, and for the mark beside each entry
+# Where a label may break, best first: after a comma, between words, inside "n = 50", after a hyphen.
+_BREAKS = (r"(?<=,) ", r"(?<!=) (?!=)", r"(?<==) ", r"(?<=[a-z]-)(?=[a-z])")
+_POWERS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SQUARE_ENDS: Look = {"solid_capstyle": "butt"}
 _MARKERS = "osD^vPX<>*"
 _USUAL_PLACES = (*STANDARD_FAMILIES, *FLEXIBLE_FAMILIES)
 _WIDE_SCRIPT_FONTS = (
@@ -110,9 +114,8 @@ class Figure(matplotlib.figure.Figure):
             canvas.draw()
             pixels = canvas.buffer_rgba()
             options = {"compress_level": 4}
-            image.imsave(
-                buffer, pixels, format="png", dpi=dpi, metadata={"Software": None}, pil_kwargs=options
-            )
+            unsigned: Any = {"Software": None}
+            image.imsave(buffer, pixels, format="png", dpi=dpi, metadata=unsigned, pil_kwargs=options)
         finally:
             self.dpi = usual
         return buffer.getvalue()
@@ -121,13 +124,19 @@ class Figure(matplotlib.figure.Figure):
         return self.png(110)
 
 
+def _pieces(text: str, width: int, breaks: Sequence[str]) -> Iterator[str]:
+    """The longest parts that fit, trying each kind of break in turn."""
+    for part in re.split(breaks[0], text):
+        yield from _pieces(part, width, breaks[1:]) if columns_in(part) > width and breaks[1:] else [part]
+
+
 def wrapped(text: object, width: int, most_lines: int = 4) -> str:
-    """Text broken at spaces where it can be, counting East Asian characters as two columns."""
+    """Text broken at the best places that it has, counting East Asian characters as two columns."""
     lines = [""]
-    for word in re.split(r"(?<!=)\s+(?!=)", str(text).strip()):  # "n = 50" stays on one line
+    for word in _pieces(" ".join(str(text).split()), width, _BREAKS):
         if lines[-1] and columns_in(lines[-1] + word) >= width:
             lines.append("")
-        for character in f" {word}" if lines[-1] else word:
+        for character in f" {word}" if lines[-1] and not re.search("[a-z]-$", lines[-1]) else word:
             if columns_in(lines[-1]) >= width:
                 lines.append("")
             lines[-1] += character
@@ -182,7 +191,7 @@ def panels(
 
 def legend(figure: Figure, entries: Iterable[tuple[object, Look]]) -> None:
     """A key below the panels, which makes the figure taller instead of covering anything."""
-    handles = [Line2D([], [], label=wrapped(name, 30, 3), **style) for name, style in entries]
+    handles = [Line2D([], [], label=wrapped(name, 30, 3), **_SQUARE_ENDS | style) for name, style in entries]
     if not handles:
         return
     labels = [str(handle.get_label()) for handle in handles]
@@ -224,8 +233,12 @@ def log_axis(axis: Any) -> None:
     )
     axis.set_minor_formatter(NullFormatter())
     low, high = sorted(axis.get_view_interval())
-    if high < 5 * low:
-        axis.set_major_locator(mpl.ticker.MaxNLocator(6))
+    if high > 1e6 * low:
+        axis.set_major_formatter(
+            FuncFormatter(lambda value, _: "10" + f"{math.log10(value):.0f}".translate(_POWERS))
+        )
+    elif high < 5 * low:
+        axis.set_major_locator(mpl.ticker.MaxNLocator(8, steps=[1, 2, 5, 10]))
         axis.set_minor_locator(mpl.ticker.NullLocator())
     elif high < 300 * low:
         axis.set_major_locator(mpl.ticker.LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3)))

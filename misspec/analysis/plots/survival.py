@@ -1,5 +1,6 @@
 """Figures that set each survival model against what was observed."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from misspec.analysis.plots.style import (
     panels,
     styled,
 )
-from misspec.errors import InputError
+from misspec.errors import InputError, as_list, check_choice
 
 _BAND: Look = {"color": GREY, "alpha": 0.22}
 
@@ -44,7 +45,7 @@ def _models(
         ", ".join(filter(None, [profile, span if len(spans) > 1 else ""])) for _, profile, span in places
     ]
     columns = 2 if len(spans) > 1 or len(profiles) == 4 else 3
-    figure, axes = panels(titles, fit.time_label, y_label, columns, 2.5, sharey=True)
+    figure, axes = panels(titles, fit.time_label, y_label, columns, 2.2, sharey=True)
     times = times_of(fit)[1 if quantity == "hazard" else 0 :]  # a hazard may be infinite at the origin
     bands = {name: fit.band(name, quantity, times) for name in [*style, fit.preferred]}
     for axis, (place, _, span) in zip(axes, places, strict=True):
@@ -102,7 +103,7 @@ def cumulative_hazards(fit: FittedFamilies) -> Figure:
     curves = fit.observed.curves
     if not curves:
         raise InputError("This figure needs profiles that are arms of the trial.")
-    figure, (axis,) = panels([""], f"{fit.time_label}, log scale", "cumulative hazard, log scale", height=2.6)
+    figure, (axis,) = panels([""], f"{fit.time_label}, log scale", "cumulative hazard, log scale", height=2.2)
     colours = colours_of(fit.profiles[:MOST_PANELS])
     for profile, curve in curves.items():
         shown = curve[curve["survival"].between(1e-9, 1 - 1e-9)]
@@ -118,13 +119,17 @@ def cumulative_hazards(fit: FittedFamilies) -> Figure:
 
 
 @styled
-def predictive(fit: FittedFamilies) -> Figure:
+def predictive(fit: FittedFamilies, families: str | Sequence[str] | None = None) -> Figure:
     """Each arm's Kaplan-Meier curve among those of trials simulated from each model, censored alike."""
     check_fit(fit)
-    titles = [f"{family}: p = {check.p_value:.3f}" for family, check in fit.predictive.items()]
-    figure, axes = panels(titles, fit.time_label, "Kaplan-Meier", 4, 1.7, sharex=True, sharey=True)
+    names = list(fit.predictive) if families is None else as_list(families)
+    for name in names or [None]:
+        check_choice("family", name, fit.predictive)
+    checks = {name: fit.predictive[name] for name in names}
+    titles = [f"{family}, p = {check.p_value:.3f}" for family, check in checks.items()]
+    figure, axes = panels(titles, fit.time_label, "Kaplan-Meier", 3, 1.6, sharex=True, sharey=True)
     colours = colours_of(list(next(iter(fit.predictive.values())).arms))
-    for axis, check in zip(axes, fit.predictive.values(), strict=True):
+    for axis, check in zip(axes, checks.values(), strict=True):
         for arm, own in check.arms.items():
             limits = np.quantile(own.replicated, [0.025, 0.975], axis=0)
             axis.fill_between(own.grid, *limits, color=colours[arm], alpha=0.25, linewidth=0)

@@ -79,7 +79,7 @@ def stopping(result: Characteristics, **scenario: Any) -> Figure:
                 range(len(rows)), wide[cause, look], 0.7, left, color=colour, edgecolor="white", linewidth=0.5
             )
             left += wide[cause, look].fillna(0)
-            keys[cause, look] = {"color": colour, "linewidth": 7, "solid_capstyle": "butt"}
+            keys[cause, look] = {"color": colour, "linewidth": 7}
         axis.set_xlim(0, 1)
         per_cent_axis(axis.xaxis)
     label_rows(axes[0], rows)

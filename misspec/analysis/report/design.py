@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.report.document import Code, Section
-from misspec.analysis.tables import capitalised, in_words, label, number
+from misspec.analysis.tables import in_words, label, number
 from misspec.analysis.trials.characteristics import Characteristics
 from misspec.definitions.rules import named_rules
 from misspec.errors import counted
@@ -20,12 +21,16 @@ _MOST_ESTIMANDS = 20
 _INTERVALS = {"hpd": "highest-density", "shortest": "shortest", "equal-tailed": "equal-tailed"}
 
 
-def replicates_words(result: Scores) -> str:
-    """`1,000 data sets`, or their range over the scenarios."""
-    fits = result.fits
+def _data_sets(result: Scores, fits: pd.DataFrame) -> str:
+    """`1,000 data sets`, or their range over the scenarios and methods."""
     counts = fits.groupby([*result.scenario_names, "method"], dropna=False).size()
     least = f"{counts.min():,} to " if counts.min() < counts.max() else ""
-    return least + counted(counts.max(), "data set")
+    return least + counted(counts.max() if len(counts) else 0, "data set")
+
+
+def replicates_words(result: Scores) -> str:
+    """The denominator of a figure: the data sets that were answered."""
+    return _data_sets(result, result.fits[has_numbers(result.fits)])
 
 
 def size_words(result: Scores) -> str:
@@ -33,7 +38,7 @@ def size_words(result: Scores) -> str:
     scenarios = f" in each of {len(result.scenarios):,} scenarios" if len(result.scenarios) > 1 else ""
     return (
         f"{counted(len(result.methods), 'method')} and {counted(len(result.estimands), 'estimand')}, on "
-        f"{replicates_words(result)} simulated{scenarios}."
+        f"{_data_sets(result, result.fits).replace('data', 'simulated data')}{scenarios}."
     )
 
 
@@ -65,7 +70,7 @@ def _data(result: Scores, record: Record) -> Section:
             f"There are {count:,} scenarios, {how} {in_words(map(result.words, result.varying))}."
         )
     sentences.append(
-        f"{'Each' if count > 1 else 'The study'} has {replicates_words(result)}"
+        f"{'Each' if count > 1 else 'The study'} has {_data_sets(result, result.fits)}"
         f"{', and every method sees the same ones' * (len(result.methods) > 1)}."
     )
     if record.get("common_seeds"):
@@ -147,7 +152,7 @@ def _method(name: str, words: str, described: Sequence[Record], earlier: dict[st
     for own in described:
         first = earlier.setdefault(repr(own), name)
         if first != name:
-            text.append(f"It uses the {'model' if 'model' in own else 'function'} of {first}.")
+            text.insert(0, f"It uses the {'model' if 'model' in own else 'function'} of {first}.")
             continue
         sentences, notation, source = _model_part(own, bool(words))
         if len(described) > 1:
@@ -207,8 +212,14 @@ def _measures(result: Characteristics, record: Record) -> Iterator[str]:
 
 def design_section(result: Characteristics, record: Record) -> Section:
     subjects = in_words(map(result.family_words, result.families))
-    whose = "each method" if len(result.methods) > 1 else "one method"
+    whose = "each method" if len(result.methods) > 1 else f"the method {result.methods[0]}"
     aims = record["aims"] or f"To measure how well {whose} estimates {subjects}."
     measures = Section("Performance measures", text=list(filter(None, _measures(result, record))))
-    parts = [_data(result, record), _estimands(result), _methods(result, record), measures]
-    return Section("Design", text=[f"Aims. {capitalised(aims)}"], parts=parts)
+    parts = [
+        Section("Aims", text=[aims]),
+        _data(result, record),
+        _estimands(result),
+        _methods(result, record),
+        measures,
+    ]
+    return Section("Design", parts=parts)

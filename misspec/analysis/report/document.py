@@ -35,7 +35,7 @@ class Code:
 
 @dataclass
 class Section:
-    """`findings` open the report, and the first picture of the first section goes beside them.
+    """`findings` open the report, and the report's first picture goes beside them.
 
     `text` and `facts` stay in the section, whose `parts` are sections inside it.
     """

@@ -87,6 +87,10 @@ def fit_summary(result: Scores) -> list[str]:
     return [f"Of {counted(total, 'fit')}, {sound:,} passed every check.", *lines, *more]
 
 
+def _whole(value: float) -> str:
+    return f"{value:,.0f}" if np.isfinite(value) else ""
+
+
 def _outcomes(result: Scores) -> Table:
     fits, counts = result.fits, result.status_counts().set_index("method")
     names = ["fits", "ok", *(name for name in (*LEFT_OUT, "escalated") if counts[name].any())]
@@ -96,8 +100,8 @@ def _outcomes(result: Scores) -> Table:
     answered = fits[has_numbers(fits)]
     by_method = answered.groupby("method", sort=False)
     if np.isfinite(fits["ess"]).any():
-        columns["Median ESS"] = by_method["ess"].median().map(lambda own: number(own, 2))
-        columns["Lowest ESS"] = by_method["ess"].min().map(lambda own: number(own, 2))
+        columns["Median ESS"] = by_method["ess"].median().map(_whole)
+        columns["Lowest ESS"] = by_method["ess"].min().map(_whole)
     if "sampler" in fits:
         used = by_method["sampler"].agg(lambda own: ", ".join(map(sampler_words, own.value_counts().index)))
         columns["Fitted by"] = used

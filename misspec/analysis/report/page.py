@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from misspec.analysis.report.document import Picture, Report
+from misspec.errors import counted
 
 _DPI = 170
 _PIXELS_PER_INCH = 108  # as shown on a wide screen
 _MOST_ROWS = 1500  # of one table. The files beside the report have them all
-_MOST_UNFOLDED = 16
 
 
 def _png(figure: Any) -> bytes:
@@ -48,10 +48,10 @@ def write_page(
     pages = jinja2.Environment(loader=jinja2.PackageLoader("misspec.analysis.report", "."), autoescape=True)
     page = pages.get_template("report.html.jinja").render(
         report=report,
-        leading=next((own for section in report.sections[:1] for own in section.pictures), None),
+        leading=next((own for section in report.sections for own in section.pictures), None),
         image_of=lambda picture: _image(picture, figures, kind),
         most_rows=_MOST_ROWS,
-        is_folded=lambda table: table.is_minor or len(table.shown) > _MOST_UNFOLDED,
+        counted=counted,
     )
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)

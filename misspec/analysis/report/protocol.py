@@ -8,13 +8,13 @@ from misspec.analysis.performance.findings import per_cent, withheld
 from misspec.analysis.performance.layout import NOTE, TITLE
 from misspec.analysis.report.design import replicates_words
 from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table, number
+from misspec.analysis.tables import Table, in_words, number
 from misspec.analysis.trials.characteristics import Characteristics
 from misspec.errors import counted
 
 OF_A_DESIGN = ("futility_rate", "sample_size", "events", "duration")
-_MOST_FINDINGS = 8
-_NULL = "the null holds, so this is a type I error"
+_MOST_COMPARED, _MOST_FINDINGS = 4, 8
+_NULL = "The null holds, so this is a type I error"
 
 
 def _rates(result: Characteristics) -> pd.DataFrame:
@@ -55,7 +55,7 @@ def _rate(result: Characteristics, row: pd.Series, is_one: bool) -> str:
     subject = "" if is_one else f" for {result.words(row['estimand'])}"
     scenario = result.describe_scenario(row)
     failures = f", counting {counted(row['failed'], 'failed fit')} as no success" if row["failed"] else ""
-    return f"{per_cent(row)}{subject}{scenario and ' with '}{scenario}{failures}"
+    return f"{per_cent(row)}{subject}{scenario and ' where '}{scenario}{failures}"
 
 
 def _sentences(result: Characteristics, method: str, rates: pd.DataFrame) -> Iterator[str]:
@@ -82,6 +82,25 @@ def _sentences(result: Characteristics, method: str, rates: pd.DataFrame) -> Ite
     yield from withheld(f"the rules of {method}", rates["caveat"])
 
 
+def _comparison(rates: pd.DataFrame) -> Iterator[str]:
+    """All the methods in one sentence. One with a cell in doubt is left to its own."""
+    is_firm = ((rates["caveat"] == "") & rates["value"].notna()).groupby(rates["method"]).transform("all")
+    firm = rates[is_firm]
+    if not 1 < firm["method"].nunique() <= _MOST_COMPARED:
+        return
+    errors = firm[firm["is null"]].groupby("method", sort=False)["value"].max()
+    powers = firm[firm["is real"]].groupby("method", sort=False)["value"].agg(["min", "max"])
+    if len(errors):
+        yield f"The type I error is at most {in_words(f'{own:.1%} with {name}' for name, own in errors.items())}."
+    if len(powers):
+        spans = {
+            name: " to ".join(dict.fromkeys(f"{end:.1%}" for end in ends)) for name, ends in powers.iterrows()
+        }
+        yield f"The power is {in_words(f'{span} with {name}' for name, span in spans.items())}."
+    if len(errors) or len(powers):
+        yield f"Monte Carlo SEs are up to {firm['mcse'].max():.1%}."
+
+
 def _pictures(result: Characteristics) -> Iterator[Picture]:
     """Against the value that has most levels, and any other that is a number. Otherwise, row by row."""
     each = f"Each point is from {replicates_words(result)}, and bars are 95% Monte Carlo intervals."
@@ -99,7 +118,8 @@ def protocol_section(result: Characteristics) -> Section:
     """For a study that has rules."""
     rates = _rates(result)
     by_method = list(rates.groupby("method", sort=False))[:_MOST_FINDINGS]
-    findings = [" ".join(_sentences(result, str(method), own)) for method, own in by_method]
+    findings = [" ".join(_comparison(rates))]
+    findings += [" ".join(_sentences(result, str(method), own)) for method, own in by_method]
     tables, pictures = [_main_table(result, rates)], list(_pictures(result))
     if any(len(design.success) > 1 for design in result.designs.values()):
         tables.append(_by_look(result))

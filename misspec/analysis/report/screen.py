@@ -1,4 +1,4 @@
-"""A result on one screen of a terminal, or in a notebook's cell: the finding, a small table, and a pointer."""
+"""A result on one screen, or in a notebook's cell: the finding, a small table, and where the rest is."""
 
 import html
 import shutil

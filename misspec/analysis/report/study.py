@@ -6,7 +6,8 @@ from dataclasses import replace
 from misspec.analysis.report.design import Record, design_section, size_words
 from misspec.analysis.report.document import Report, Section, provenance
 from misspec.analysis.report.fits import Replay, diagnostics_section, fit_summary
-from misspec.analysis.report.measures import performance_section, small_table
+from misspec.analysis.report.measures import small_table
+from misspec.analysis.report.performance import performance_section
 from misspec.analysis.report.protocol import OF_A_DESIGN, protocol_section
 from misspec.analysis.report.screen import Screen
 from misspec.analysis.report.verdicts import Verdicts

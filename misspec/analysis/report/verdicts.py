@@ -94,25 +94,31 @@ class Verdicts:
         """The row of `evidence` with the lowest coverage that can bear a finding."""
         firm = self._firm(self._coverage)
         failing = firm[firm["is clear"] & firm["method"].map(self._short).astype(bool)]
-        return self._case((failing if len(failing) else firm)["value"].idxmin()) if len(firm) else None
+        return self._case((failing if len(failing) else self._held)["value"].idxmin()) if len(firm) else None
 
     def _how_often(self, cells: pd.DataFrame) -> str:
         count = int(cells["is clear"].sum())
         return f" in {count:,} of {counted(len(cells), self._noun)}" if len(cells) > 1 else ""
 
+    @cached_property
+    def _held(self) -> pd.DataFrame:
+        """The firm cells of the methods that cover. One with a doubt counts only if no other covers."""
+        cells = self._coverage
+        cells = cells[
+            cells["method"].isin([method for method, is_short in self._short.items() if not is_short])
+        ]
+        is_doubted = (cells["doubt"] != "").groupby(cells["method"]).transform("any")
+        return self._firm(cells if is_doubted.all() else cells[~is_doubted])
+
     def _holding(self) -> str:
-        """Who covers as they should. A method with cells in doubt is named only if there is no other."""
-        methods = [method for method, is_short in self._short.items() if not is_short]
-        doubted = set(self._coverage.loc[self._coverage["doubt"] != "", "method"])
-        named = [method for method in methods if method not in doubted] or methods
-        if not named:
+        if (cells := self._held).empty:
             return ""
-        cells = self._firm(self._coverage[self._coverage["method"].isin(named)])
-        scope = f" in every {self._noun}" * (len(cells) > len(named))
-        if named[0] in doubted:
+        methods = cells["method"].unique()
+        scope = f" in every {self._noun}" * (len(cells) > len(methods))
+        if len(cells) < self._coverage["method"].isin(methods).sum():
             scope = f" in the {self._noun}s that can be judged"
         return (
-            f"of {in_words(named)} cover the truth as often as they should{scope}, as far as "
+            f"of {in_words(methods)} cover the truth as often as they should{scope}, as far as "
             f"{counted(int(cells['replicates'].min()), 'data set')} can tell."
         )
 
@@ -122,8 +128,8 @@ class Verdicts:
         failing = [method for method, is_short in self._short.items() if is_short]
         firm, holding = self._firm(self._coverage), self._holding()
         if not failing:
-            whose = f" by {row['method']}" * (len(self._short) > 1)
-            lowest = "The lowest coverage is" if len(firm) > 1 else "Their coverage is"
+            whose = f" by {row['method']}" * (self._held["method"].nunique() > 1)
+            lowest = "Their lowest coverage is" if len(self._held) > 1 else "Their coverage is"
             yield f"The {self._level} intervals {holding} {lowest} {per_cent(row)}{whose}{self._where(row)}."
             return
         firm = firm[firm["method"].isin(failing)]
@@ -190,7 +196,7 @@ class Verdicts:
         if others := result.methods[_MOST_METHODS:]:
             yield f"The tables have the other {counted(len(others), 'method')}."
 
-    def _ranking(self, subject: str, cells: pd.DataFrame) -> Iterator[str]:
+    def _ranking(self, subject: str, cells: pd.DataFrame, measure: str) -> Iterator[str]:
         result = self._result
         contest = [*result.scenario_names, "estimand"]
         firm = cells[cells["caveat"] == ""]
@@ -206,7 +212,7 @@ class Verdicts:
             wins = (excess <= 1e-9 * ranked["value"]).groupby(ranked["method"], sort=False).sum()
             close = (excess <= ranked["mcse"]).groupby(ranked["method"], sort=False).sum()
             best = wins.index[wins == wins.max()]
-            text = f"For {subject}, the root mean squared error (RMSE) is lowest with {in_words(best)}"
+            text = f"For {subject}, the {measure} is lowest with {in_words(best)}"
             if contests.ngroups > 1:
                 noun = "scenario" if ranked["estimand"].nunique() == 1 else "case"
                 text += f" in {wins.max():,} of {counted(contests.ngroups, noun)}{' each' * (len(best) > 1)}"
@@ -227,10 +233,12 @@ class Verdicts:
         subjects = {result.family_words(name): own for name, own in result.families.items()}
         if len(subjects) > _MOST_RANKINGS:
             subjects = {f"the {len(result.estimands):,} estimands": result.estimands}
+        measure = "root mean squared error (RMSE)"
         for subject, estimands in subjects.items():
             own = cells[cells["estimand"].isin(estimands)]
             if own["method"].nunique() > 1:
-                yield " ".join(self._ranking(subject, own))
+                yield " ".join(self._ranking(subject, own, measure))
+                measure = "RMSE"
 
     @cached_property
     def findings(self) -> list[str]:

@@ -51,25 +51,20 @@ def _errors(rows: pd.DataFrame) -> str:
 
 
 def _findings(result: Result, rmse: pd.DataFrame) -> Iterator[str]:
-    """With no effect, and with the real one at its least and its most varied between sites."""
+    """With no effect, and with the largest at its least and its most varied between sites."""
     firm = rmse[rmse["caveat"] == ""].dropna(subset="value")
-    real = firm[firm["mu"] != 0]
-    real = real[
-        real["sigma"].isin([real["sigma"].min(), real["sigma"].max()]) & (real["mu"] == real["mu"].max())
-    ]
-    cases = [("no effect", firm[firm["mu"] == 0])] if (firm["mu"] == 0).any() else []
-    cases += [
-        (f"an effect of {mu:g} whose SD between sites is {sigma:.3g}", rows)
-        for (mu, sigma), rows in real.groupby(["mu", "sigma"])
-    ]
-    for place, (where, rows) in enumerate(cases):
-        if place:
-            yield f"With {where}, the RMSE runs from {_errors(rows)}."
-        else:
-            yield (
-                f"When one site was singled out for its significance and there is {where}, the pooled estimate's "
-                f"root mean squared error (RMSE) runs from {_errors(rows)}. Monte Carlo SEs are in brackets."
-            )
+    null = firm[firm["mu"] == 0].set_index("method")
+    if {"naive", "full"} <= set(null.index):
+        naive, full = (with_error(*null.loc[name, ["value", "mcse"]]) for name in ("naive", "full"))
+        yield (
+            "When there is no effect, but one site was singled out for its significance, naive pooling has a "
+            f"root mean squared error (RMSE) of {naive}. The full model, which allows for no effect, has {full}. "
+            "Monte Carlo SEs are in brackets."
+        )
+    real = firm[(firm["mu"] != 0) & (firm["mu"] == firm["mu"].max())]
+    ends = real[real["sigma"].isin([real["sigma"].min(), real["sigma"].max()])]
+    for (mu, sigma), rows in ends.groupby(["mu", "sigma"]):
+        yield f"With an effect of {mu:g} whose SD between sites is {sigma:g}, the RMSE runs from {_errors(rows)}."
     yield from withheld("the RMSE", rmse["caveat"])
     yield from Verdicts(result).findings[:1]
 

@@ -179,7 +179,7 @@ def survival_study(
         "median": "median survival",
         "rmst": f"RMST to time {HORIZON:g}",
         "survival": "survival at time {0}",
-        "law": "true law",
+        "law": "truth",
     }
     study = SurvivalStudy(
         generate,

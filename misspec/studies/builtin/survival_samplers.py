@@ -45,11 +45,15 @@ def _claim(means: pd.DataFrame) -> str:
     )
 
 
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else number(value, 2)
+
+
 def _table(means: pd.DataFrame) -> Table:
     rows = (
         [
             *str(method).split(": "),
-            *(number(own[name]) for name in _HEADERS),
+            *(_figure(own[name]) for name in _HEADERS),
             f"{own['ok']:.0f} of {own['fits']:.0f}",
         ]
         for method, own in means.iterrows()

@@ -1,6 +1,7 @@
 """The tables, findings and figures of the `winners-curse` study."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -140,11 +141,10 @@ def _shown(result: Result, found: dict[str, pd.DataFrame]) -> Iterator[Table]:
     yield result.side_by_side(
         by_row("Mean P(H1)", "Mean"), "The share of effects that are real, and each model's mean P(H1)."
     )
-    bins = found["Share of H1, by stated P(H1)"].sort_values("bin").rename(columns={"bin": "stated P(H1)"})
+    bins = result.scenarios.merge(found["Share of H1, by stated P(H1)"].sort_values("bin", kind="stable"))
     yield result.side_by_side(
-        bins.assign(measure="share", **{TITLE: "Real effects"}),
+        bins.assign(measure="share", subgroup="P(H1) " + bins["bin"], **{TITLE: "Real effects"}),
         "The share of effects that are real, by the P(H1) that a model states.",
-        ["stated P(H1)"],
     )
 
 
@@ -246,6 +246,17 @@ def commentary(result: Result) -> list[Section]:
     findings = [*_lead(result), *(_finding(result, found, scenario) for scenario in scenarios)]
     mechanisms = {name: MECHANISMS[name] for name in result.scenarios["selection"].unique()}
     return [
-        Section("Errors and coverage", findings, (), mechanisms, [summary, rmse, coverage], pictures),
-        Section("Tests, lengths and P(H1)", tables=others, pictures=details),
+        Section(
+            "Errors and coverage",
+            findings,
+            (),
+            mechanisms,
+            [summary, coverage, replace(rmse, is_minor=True)],
+            pictures,
+        ),
+        Section(
+            "Tests, lengths and P(H1)",
+            tables=[replace(own, is_minor=True) for own in others],
+            pictures=details,
+        ),
     ]

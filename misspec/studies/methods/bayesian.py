@@ -1,6 +1,7 @@
 """A PyMC factory with its sampler, as a method."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -47,7 +48,10 @@ class BayesianMethod(BaseMethod):
 
     @double_precision()
     def descriptions(self, context: Context) -> list[Description]:
-        return [of_function(self._source.factory) | of_model(self._source.build, self._example, context)]
+        found = of_function(self._source.factory)
+        with suppress(Exception):  # a graph that has no notation still has its source
+            found |= of_model(self._source.build, self._example, context)
+        return [found]
 
     def fit(self, batch: Batch) -> Iterator[Outcome]:
         return self._fitter.fit(batch)

@@ -99,6 +99,7 @@ def _arrays(data: Mapping[str, Any]) -> dict[str, np.ndarray]:
 class _Writer:
     def __init__(self, model: pm.Model, data: Mapping[str, Any]) -> None:
         self._named = set(model.named_vars.values())
+        self._values = {model.rvs_to_values[own]: own for own in model.free_RVs}
         self._arrays = _arrays(data)
         self._steps = 0
         self.mentioned: set[Tensor] = set()
@@ -116,7 +117,7 @@ class _Writer:
 
     def _parents(self, variable: Tensor) -> list[Tensor]:
         """The model's variables, and any unnamed distributions, of which an expression is made."""
-        found = ancestors([variable], self._named)
+        found = dict.fromkeys(self._values.get(own, own) for own in ancestors([variable], self._named))
         return [own for own in found if own in self._named or _is_random(own)]
 
     def _formula(self, variable: Tensor) -> _Formula:
@@ -128,6 +129,8 @@ class _Writer:
             return _Formula(variable.name)
         if isinstance(variable, Constant | SharedVariable):
             return self._numbers(variable.data if isinstance(variable, Constant) else variable.get_value())
+        if variable.owner is None:  # a parameter's value, in a model that reads its own density
+            raise _NoFormulaError
         if _is_random(variable):
             return _Formula(self.distribution(variable))
         step, inputs = _step(variable), variable.owner.inputs

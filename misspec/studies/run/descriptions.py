@@ -20,7 +20,7 @@ def descriptions(runner: Runner, simulator: Simulator) -> dict[str, Any]:
     if not len(context.pilot):
         return {}
 
-    def tried[T](work: Callable[[], T], otherwise: T) -> T:
+    def tried(work: Callable[[], Any], otherwise: Any) -> Any:
         found = attempt(work, int(context.pilot.ids[0]))
         return otherwise if isinstance(found, Failure) else found
 

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
-from misspec.analysis.report.screen import MOST_ROWS, Screen
+from misspec.analysis.report.screen import Screen
 from misspec.analysis.tables import (
     Header,
     Table,
     chance,
     frame_of,
+    in_words,
     label,
     number,
     point_in,
@@ -25,7 +26,7 @@ from misspec.errors import counted
 if TYPE_CHECKING:
     from misspec.workflows.correct.correction import Correction
 
-_REPORTED = 300
+_STRONGEST, _REPORTED = 10, 300
 _NAMES = ("rsid", "id", "snp", "markerid", "markername", "variant_id", "study", "name", "gene", "label")
 _OF_EXPERIMENTS = (
     "experiment",
@@ -91,6 +92,16 @@ def _total(correction: "Correction") -> str:
     )
 
 
+def _leads_with_total(correction: "Correction") -> bool:
+    """Unless it is that of one result or none."""
+    return bool(
+        correction.has_experiments
+        and len(correction.table)
+        and correction.total
+        and correction.total.count > 1
+    )
+
+
 def _inflation(correction: "Correction") -> str:
     words = f"The genomic inflation factor, lambda, is {correction.inflation:.3f}."
     if not correction.doubted_rows:
@@ -108,9 +119,8 @@ def _findings(correction: "Correction") -> Iterator[str]:
     if table.empty:
         yield f"No row is significant at alpha = {correction.test.alpha:g}, so there is nothing to correct."
     answers = [_recommendation(correction)] if len(table) else []
-    if correction.has_experiments:  # the total leads, unless it is that of one result or none
-        is_a_sum = bool(correction.total and correction.total.count > 1)
-        answers.insert(0 if is_a_sum else 1, _total(correction))
+    if correction.has_experiments:
+        answers.insert(0 if _leads_with_total(correction) else 1, _total(correction))
     yield from answers
     if correction.inflation:
         yield _inflation(correction)
@@ -122,6 +132,8 @@ def _findings(correction: "Correction") -> Iterator[str]:
             f"The chance that there is no effect is {chance(nulls)}, and that there is none or it has the "
             f"other sign, {chance(wrong)}."
         )
+    elif wrong < 0.05:
+        yield "The chance that any of these effects is zero, or has the other sign, is under 5%."
     else:
         yield (
             f"Expect {nulls:,.1f} of the significant effects to be zero, and {wrong:,.1f} to be zero or to "
@@ -200,9 +212,9 @@ def _results(correction: "Correction", most: int, in_full: bool) -> Table:
 
 
 def screen(correction: "Correction") -> Screen:
-    tables = [_results(correction, MOST_ROWS - 2, in_full=False)] if len(correction.table) else []
+    tables = [_results(correction, _STRONGEST, in_full=False)] if len(correction.table) else []
     if correction.best is not None and (not tables or len(correction.best) == 1):
-        tables.append(_best(correction, correction.best, MOST_ROWS - 2))
+        tables.append(_best(correction, correction.best, _STRONGEST))
     rest = "The rest is in .report('report.html') and .table."
     return Screen(list(_findings(correction)), tables, remarks=correction.understood, rest=rest)
 
@@ -214,12 +226,16 @@ def _pictures(correction: "Correction") -> list[Picture]:
     )
     if correction.has_few_rows:
         caption = f"{'The result' if is_one else 'Each result'} as reported and as corrected, with {level} intervals."
+        names = list(_identities(correction, correction.table[:0]))
+        caption += f" Rows are named by {in_words(names)}." if len(names) > 1 else ""
     which = (
         "The corrected posterior"
         if is_one
         else "Corrected posteriors, from the weakest result to the strongest"
     )
+    total = Picture("total", f"The winners' total effect, with {level} intervals.", plot("total", correction))
     return [
+        *([total] if _leads_with_total(correction) else []),
         Picture("corrected", caption, plot("corrected", correction)),
         Picture(
             "posteriors",
@@ -233,6 +249,8 @@ def report(correction: "Correction") -> Report:
     sections = []
     if len(correction.table):
         tables = [_results(correction, _REPORTED, in_full=True)]
+        if tables[0].is_folded:
+            tables.insert(0, _results(correction, _STRONGEST, in_full=True))
         sections.append(Section("Corrected results", tables=tables, pictures=_pictures(correction)))
     if correction.best is not None:
         tables = [_best(correction, correction.best, _REPORTED)]

@@ -41,7 +41,7 @@ def _answer(fit: "SurvivalFit") -> str:
     first, *others = fit.profiles
     if not others:
         return f"{subject} is {spelt_out(areas.iloc[0])}{first and ' for '}{first}."
-    clauses = []
+    clauses: list[str] = []
     differences = _rows(fit.headline, fit.preferred, "rmst_difference", fit.horizon)
     for other, (_, row) in zip(others[:_MOST_LED], differences.iterrows(), strict=False):
         turned = {"median": -row["median"], "lower": -row["upper"], "upper": -row["lower"]}
@@ -53,7 +53,12 @@ def _answer(fit: "SurvivalFit") -> str:
     text = f"{subject} is {in_words(clauses)}."
     if len(others) == 1:
         both = (_estimate(areas.loc[own]).partition(" ")[0] for own in (others[0], first))
-        text += " That is {} against {}.".format(*both)
+        is_open = bool(differences["lower"].iloc[0] <= 0 <= differences["upper"].iloc[0])
+        text += (
+            " That is {} against {}".format(*both)
+            + ", but the data leave open which is longer" * is_open
+            + "."
+        )
     if len(others) > _MOST_LED:
         text += f" The tables have {counted(len(others) - _MOST_LED, 'more difference')}."
     return text

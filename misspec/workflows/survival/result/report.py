@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from misspec.workflows.survival.result.survival_fit import SurvivalFit
 
 _REST = "The priors, each model and the checks are in .report('report.html'), .summary and .checks()."
+_BEST_CHECKED = 3  # models whose predictive checks are drawn
+_LONG = 8  # rows, above which a table of details is folded away
 _POOLING = (
     "The models are compared by leave-one-out prediction (PSIS-LOO). The data reject one that predicts worse "
     "than the best by over 4 and by over 2 SEs. The overall answer is an equal mixture of the posteriors of "
@@ -81,8 +83,16 @@ def _each_model(fit: "SurvivalFit") -> Section:
 
 
 def _checks(fit: "SurvivalFit") -> Section:
-    caption = "The observed curves among those of trials simulated from each model. A small p means a misfit."
-    pictures = [Picture("predictive", caption, plot("predictive", fit))]
+    ranked = [name for name in fit.comparison["family"] if name in fit.predictive]
+    misfits = [name for name in ranked[_BEST_CHECKED:] if fit.predictive[name].reading().flagged]
+    drawn = [*ranked[:_BEST_CHECKED], *misfits[:_BEST_CHECKED]]
+    which = (
+        "each model"
+        if drawn == ranked
+        else "the models that fit best" + ", and some that are flagged" * bool(misfits)
+    )
+    caption = f"The observed curves among those of trials simulated from {which}. A small p means a misfit."
+    pictures = [Picture("predictive", caption, plot("predictive", fit, drawn))]
     if fit.observed.curves:
         caption = (
             "Log-cumulative hazards. Parallel lines mean proportional hazards, and straight ones a Weibull."
@@ -94,7 +104,7 @@ def _checks(fit: "SurvivalFit") -> Section:
         caption="The checks that are flagged.",
         layout=checks.shown.query("Flag != ''").drop(columns="Flag"),
     )
-    is_long = len(checks.frame) > 8
+    is_long = len(checks.frame) > _LONG
     shown = [flagged, replace(checks, is_minor=True)] if is_long else [checks]
     return Section("Checks", tables=shown, pictures=pictures)
 
@@ -123,7 +133,7 @@ def _diagnostics(fit: "SurvivalFit") -> Section:
         for name, own in found.items()
     ]
     frame = pd.DataFrame(rows, columns=["Model", "Sampler", "Effective sample size", "R-hat"])
-    table = Table(frame, "Each fit's draws, for its worst parameter.", keys=1, is_minor=len(rows) > 8)
+    table = Table(frame, "Each fit's draws, for its worst parameter.", keys=1, is_minor=len(rows) > _LONG)
     lowest = min(own["ess"][0] for own in found.values())
     text = [f"The lowest effective sample size of any parameter, in the bulk or the tails, is {lowest:,.0f}."]
     pictures = []

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from misspec.analysis.tables import Table, capitalised, frame_of, with_interval
+from misspec.analysis.tables import Header, Table, frame_of, with_interval
 from misspec.workflows.survival.result.observed import KAPLAN_MEIER
 
 if TYPE_CHECKING:
@@ -24,10 +24,10 @@ _WORDS = {
 }
 _TIMES = ("rmst", "discounted_rmst", "median", "mean", "discounted_mean")
 _MOST_ACROSS = 5
-_COMPARED = {
+_COMPARED: dict[str, tuple[Header, int]] = {
     "elpd": (("Leave-one-out", "ELPD"), 1),
-    "elpd_diff": (("Leave-one-out", "Less the best"), 1),
-    "diff_se": (("Leave-one-out", "SE of that"), 1),
+    "elpd_diff": (("Leave-one-out", "Gap to best"), 1),
+    "diff_se": (("Leave-one-out", "SE of gap"), 1),
     "p_loo": (("Leave-one-out", "Effective parameters"), 1),
     "high_k": (("Leave-one-out", "Terms in doubt"), 0),
     "weight": ("Stacking weight", 2),
@@ -160,6 +160,6 @@ def comparison(fit: "SurvivalFit") -> Table:
     notes = ["AIC and BIC are from the maximised likelihood, and lower is better."]
     if table["elpd"].notna().any():
         notes.insert(0, "ELPD is the expected log predictive density, by PSIS-LOO, and higher is better.")
-    rows = zip(table["family"], *shown.values(), status.map(capitalised), strict=True)
+    rows = zip(table["family"], *shown.values(), status, strict=True)
     caption = "How well each model fits, best first." if len(table) > 1 else "How well the model fits."
     return Table(frame_of(["Model", *shown, "Status"], rows), caption, notes, 1)

@@ -11,7 +11,7 @@ from misspec.analysis.performance.findings import doubts, shared_rmse, withheld
 from misspec.analysis.report.design import replicates_words
 from misspec.analysis.report.document import Picture, Section, plot
 from misspec.analysis.report.measures import worst_cases
-from misspec.analysis.tables import Noted, Table, capitalised, frame_of, in_words, label, noted, number
+from misspec.analysis.tables import Header, Noted, Table, capitalised, frame_of, in_words, label, noted, number
 from misspec.errors import counted, listing
 from misspec.studies.result import Result
 from misspec.workflows.survival.candidates import BY_ARM
@@ -60,7 +60,7 @@ def _cell(bias: Mapping[str, Any], coverage: Mapping[str, Any], most: int) -> st
         doubt = coverage["caveat"]
     elif bias["caveat"] or coverage["caveat"]:
         doubt = f"ok fits alone {bias['ok_value']:+z.1%} / {coverage['ok_value']:.0%}"
-    count = f"n = {coverage['replicates']:,}" if coverage["replicates"] != most else ""
+    count = counted(coverage["replicates"], "trial") if coverage["replicates"] != most else ""
     return noted(f"{bias['value']:+z.1%} / {coverage['value']:.0%}", doubt, count)
 
 
@@ -81,7 +81,7 @@ def _grid(table: pd.DataFrame, caption: str) -> Table:
         f"Each cell is relative bias / coverage{arms}, from {counted(most, 'trial')}.",
         f"Monte Carlo SEs are up to {errors['relative_bias']:.1%} / {errors['coverage']:.1%}.",
     ]
-    header = ["Truth", *(("Model fitted", own) for own in methods)]
+    header: list[Header] = ["Truth", *(("Model fitted", own) for own in methods)]
     return Table(frame_of(header, rows), f"{capitalised(caption)}.", notes, 1, is_minor=True)
 
 
@@ -126,7 +126,7 @@ def _safe_models(rows: pd.DataFrame, floor: float) -> str:
     unsettled = safe.index[~safe & ~unsafe]
     if safe.any():
         models = in_words(safe.index[safe])
-        text = f"the RMST's interval covers at least {floor:.0%} under every plausible truth with {models}."
+        text = f"the interval for the RMST covers at least {floor:.0%} under every plausible truth with {models}."
     else:
         verb = "is shown to cover" if len(unsettled) else "covers"
         text = f"no model's interval for the RMST {verb} {floor:.0%} under every plausible truth."
@@ -162,24 +162,28 @@ def _least_bad(result: Result, rows: pd.DataFrame, horizon: float) -> Iterator[s
 
 def _twisted(rivals: Sequence[Rival], horizon: float, result: Result, table: pd.DataFrame) -> Iterator[str]:
     """What each twist does to the first quantity at the horizon, and to the leading answer's coverage."""
-    untwisted = {rival.family: rival for rival in rivals if not rival.twist}
+    if not (twisted := [rival for rival in rivals if rival.twist]):
+        return
+    (base,) = (rival for rival in rivals if rival.family == twisted[0].family and not rival.twist)
+    quantity = "rmst_difference" if "rmst_difference" in base.values else "rmst"
+    estimand = _labels(result, quantity, horizon)[0]
     method = OVERALL if OVERALL in result.methods else result.methods[0]
-    for rival in (own for own in rivals if own.twist):
-        quantity = "rmst_difference" if "rmst_difference" in rival.values else "rmst"
-        estimand = _labels(result, quantity, horizon)[0]
-        before, after = (
-            np.atleast_2d(own.values[quantity])[0, -1] for own in (untwisted[rival.family], rival)
-        )
-        text = (
-            f"If the {rival.twist} beyond the data, which they cannot show, the {result.words(estimand)} goes from "
-            f"{number(before)} to {number(after)} under {rival.family}."
-        )
-        cells = table.set_index(["rival", "method", "estimand", "measure"]).loc[
-            rival.label, method, estimand, "coverage"
-        ]
-        if np.isfinite(cells["value"]) and not cells["caveat"]:
-            text += f" The {method} interval then covers it in {cells['value']:.0%} of trials."
-        yield text
+    cells = result.select(table[table["measure"] == "coverage"], method=method, estimand=estimand).set_index(
+        "rival"
+    )
+
+    def value(rival: Rival) -> str:
+        return number(np.atleast_2d(rival.values[quantity])[0, -1])
+
+    yield (
+        f"The data cannot show what happens after they end. Under {base.family}, the {result.words(estimand)} "
+        f"is {value(base)}."
+    )
+    for rival in twisted:
+        cell = cells.loc[rival.label]
+        is_firm = np.isfinite(cell["value"]) and not cell["caveat"]
+        covers = f", which the {method} interval covers in {cell['value']:.0%} of trials" if is_firm else ""
+        yield f"If the {rival.twist}, it is {value(rival)}{covers}."
 
 
 def _plausible(rivals: Sequence[Rival]) -> list[str]:
@@ -192,22 +196,20 @@ def _conclusions(
     """The furthest horizon leads, since decisions rest on it."""
     plausible = _plausible(rivals)
     rows, floor = table[table["rival"].isin(plausible)], real.plan.level - _POOR_COVERAGE
-    by_horizon = []
     for horizon in reversed(horizons):
         side = "inside" if horizon <= real.follow_up else "beyond"
+        safety = _safe_models(_rmst_at(result, rows, horizon), floor)
         first, *others = (
             *_differences(real, plausible, horizon),
-            _safe_models(_rmst_at(result, rows, horizon), floor),
+            f"in simulated trials like this one, {safety}",
         )
-        where = f"To {real.plan.with_unit(horizon)}, {side} follow-up"
-        by_horizon.append(" ".join([f"{where}, {first}", *map(capitalised, others)]))
-    yield (
-        f"Mean survival (the RMST) was estimated in trials like this one, simulated from "
-        f"{counted(len(plausible), 'truth')} that the data leave plausible. {by_horizon[0]}"
-    )
-    yield from by_horizon[1:]
+        text = " ".join(
+            [f"To {real.plan.with_unit(horizon)}, {side} follow-up, {first}", *map(capitalised, others)]
+        )
+        yield text.replace("RMST", "restricted mean survival time (RMST)", horizon == horizons[-1])
     yield from _least_bad(result, _rmst_at(result, rows, horizons[-1]), horizons[-1])
-    yield from _twisted(rivals, horizons[-1], result, table)
+    if twists := " ".join(_twisted(rivals, horizons[-1], result, table)):
+        yield twists
     rejected = real.comparison.query("rejected")["family"].tolist()
     rejections = f" The data reject {listing(rejected)}." if rejected else ""
     yield f"The plausible truths are {listing(plausible)}.{rejections}"
@@ -225,16 +227,22 @@ def _worst_table(result: Result, plausible: Sequence[str], subject: str, horizon
     return result.side_by_side(worst, caption)
 
 
-def _heat_maps(result: Result, horizons: Sequence[float]) -> Iterator[Picture]:
-    """For the first profile and the first contrast. Inside follow-up, the tables are enough."""
+def _heat_maps(result: Result, plausible: Sequence[str], horizon: float) -> Iterator[Picture]:
+    """For the profile, and then the contrast, whose coverage is lowest. The tables have the others."""
     for quantity in ("rmst", "rmst_difference"):
-        for name in _labels(result, quantity, horizons[-1])[:1]:
-            for measure, stem in (("coverage", "heat-map"), ("bias", "heat-map-bias")):
+        rows = result.evidence[result.evidence["estimand"].isin(_labels(result, quantity, horizon))]
+        coverage = rows[(rows["measure"] == "coverage") & rows["rival"].isin(plausible)]
+        for name in coverage.sort_values("value", kind="stable")["estimand"][:1]:
+            errors = rows[rows["estimand"] == name].groupby("measure")["mcse"].max()
+            for measure, error in {
+                "coverage": f"{errors['coverage']:.1%}",
+                "bias": number(errors["bias"], 2),
+            }.items():
                 caption = (
                     f"The {measure} of the {result.words(name)}, for each truth and each model fitted to it. "
-                    f"Paler is better. A cell is from {replicates_words(result)}."
+                    f"Paler is better. A cell is from {replicates_words(result)}, and Monte Carlo SEs are up to {error}."
                 )
-                yield Picture(f"{stem}-{name}", caption, plot("heat_map", result, name, measure))
+                yield Picture(f"heat-map-{measure}-{name}", caption, plot("heat_map", result, name, measure))
 
 
 def commentary(
@@ -262,7 +270,7 @@ def commentary(
             findings,
             understood,
             tables=[worst, *grids],
-            pictures=list(_heat_maps(result, horizons)),
+            pictures=list(_heat_maps(result, _plausible(rivals), horizons[-1])),
         ),
         Section(
             "The rival truths",
