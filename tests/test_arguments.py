@@ -120,7 +120,7 @@ def test_refusals_about_a_result(call, message, result):
 def test_one_value_stands_for_a_list(result):
     (axis,) = plots.against(result, "n", "decision_rate").axes
     rates = result.estimates.groupby("n")["decision"].mean()
-    assert axis.containers[0].lines[0].get_ydata().tolist() == rates.tolist()
+    assert axis.lines[-1].get_ydata().tolist() == rates.tolist()
     assert len(plots.heat_map(result, "mu", "rmse").axes) == 1
     assert result.table("bias", "mu").rows == result.table(["bias"], np.array(["mu"])).rows
     pd.testing.assert_frame_equal(

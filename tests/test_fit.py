@@ -305,7 +305,10 @@ def test_a_stress_test_with_covariates_scores_each_arm_and_their_difference():
     assert at_four["covered"].mean() > 0.8
     assert np.array_equal(result.data(0, rival="exponential")["x"][:, 0], drawn["arm"])
     text = " ".join(repr(result).split())
-    assert text.startswith("To 4, beyond follow-up, a difference in restricted mean survival time (RMST) for x=b [x, 4] vs x=a survives")
+    assert text.startswith(
+        "To 4, beyond follow-up, a difference in restricted mean survival time (RMST) for x=b [x, 4] vs "
+        "x=a survives"
+    )
 
 
 def test_simulated_visits_say_nothing_about_the_event_time():

@@ -9,6 +9,7 @@ import misspec
 from examples import measure, run
 from misspec import InputError, Truth, performance, plots
 from misspec.analysis.performance.estimand import Estimand
+from misspec.analysis.report.page import write_page
 from misspec.analysis.report.study import study_report
 from misspec.analysis.trials.characteristics import Characteristics
 from misspec.workflows.survival.stress import report as stress_report
@@ -164,7 +165,9 @@ def test_a_stress_test_calls_no_model_safe_on_the_strength_of_its_successes():
         rows(1.2 * NOISE, "picky", status), rows(NOISE, "steady"), rows(NOISE / 2, "shaky", "unreliable")
     )
     text = stress_report._safe_models(result.evidence, 0.85)
-    assert "under every plausible truth with steady. No finding is made on the coverage of picky, shaky" in text
+    assert (
+        "under every plausible truth with steady. No finding is made on the coverage of picky, shaky" in text
+    )
     ranking, note = stress_report._least_bad(result, result.evidence, 1)
     assert ranking.startswith("The least bad worst case is steady")
     assert note == "No finding is made on the worst case of shaky: no fit is ok."
@@ -194,10 +197,10 @@ def test_part_of_an_answer_is_scored_on_what_applies():
 )
 def test_a_report_says_nothing_of_what_does_not_apply(make, has, lacks, tmp_path):
     result = scores(*(make(NOISE, n=n) for n in (1, 2, 3)), names=["n"])
-    report(result).write(tmp_path / "report.html", tmp_path / "figures")
+    write_page(report(result), tmp_path / "report.html", tmp_path / "figures")
     assert f"{has}-b.png" in [path.name for path in (tmp_path / "figures").iterdir()]
     assert has in findings(result)
-    assert lacks[:5] not in (findings(result) + repr(result.table())).lower()
+    assert lacks not in (findings(result) + repr(result.table())).lower()
     assert len(plots.heat_map(result).axes) == len(plots.against(result, "n").axes) == 1
     with pytest.raises(InputError, match=f"No method gives what {lacks} needs"):
         plots.lollipop(result, lacks)

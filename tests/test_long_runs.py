@@ -67,7 +67,10 @@ def test_a_stored_result_is_scored_and_reported_without_the_code(tmp_path):
     pd.testing.assert_frame_equal(
         loaded.performance(against="pseudo-truth"), result.performance(against="pseudo-truth")
     )
-    assert loaded.report(tmp_path / "report.html").read_text() == result.report(tmp_path / "live.html").read_text()
+    assert (
+        loaded.report(tmp_path / "report.html").read_text()
+        == result.report(tmp_path / "live.html").read_text()
+    )
     assert {"format", "seed", "versions", "scenarios", "methods"} <= json.loads(
         (tmp_path / "study.json").read_text()
     ).keys()

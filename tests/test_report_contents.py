@@ -74,7 +74,9 @@ def exact_normals(scenarios, estimands, replicates, shift=0.0):
 
 def test_a_report_opens_with_its_finding_and_then_a_figure(result, page):
     worst = result.performance("coverage").nsmallest(1, "value").iloc[0]
-    finding = f"with shape = 0.5, they cover the true median wait (days) in {worst['value']:.1%} of 100 data sets"
+    finding = (
+        f"with shape = 0.5, they cover the true median wait (days) in {worst['value']:.1%} of 100 data sets"
+    )
     assert page.index("<h1>") < page.index(finding) < page.index("<img") < page.index("<table")
     assert not re.search(r"<th[^>]*>[^<]*_", page)
 
@@ -99,8 +101,12 @@ def test_a_loaded_result_reports_the_same(folder, page, tmp_path):
 def test_other_descriptions_do_not_stop_a_resume(result, folder, tmp_path):
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     record = json.loads((tmp_path / "study.json").read_text())
-    (tmp_path / "study.json").write_text(json.dumps(record | {"labels": {}, "generated": {}, "generator": ""}))
-    misspec.Study(waiting_times, {"sample": sample_median}, {"n": [50], "shape": [1]}).run(100, out=tmp_path, **QUIET)
+    (tmp_path / "study.json").write_text(
+        json.dumps(record | {"labels": {}, "generated": {}, "generator": ""})
+    )
+    misspec.Study(waiting_times, {"sample": sample_median}, {"n": [50], "shape": [1]}).run(
+        100, out=tmp_path, **QUIET
+    )
     assert misspec.load(tmp_path).record["models"] == result.record["models"]
 
 
@@ -194,7 +200,8 @@ def test_unreliable_estimands_are_named():
     result.estimates.loc[is_doubted, ["status", "reason"]] = "unreliable", "its tail is long"
     assert fit_summary(result) == [
         "Of 10 fits, 6 passed every check.",
-        "In 4 fits, the estimate of b1 is unreliable: its tail is long. The other estimands are unaffected.",
+        "In 4 fits, the estimate of b1 is unreliable: its tail is long. The other estimands are unaffected "
+        "by this.",
     ]
 
 
@@ -215,7 +222,11 @@ def test_a_commentary_leads(tmp_path):
     assert repr(result).startswith("My <finding>.")
     assert "My &lt;finding&gt;." in result._repr_html_()
     page = page_of(result, tmp_path)
-    assert page.index("My <finding>.") < page.index("<img") < page.index("<details><summary><b>Table 1.</b> Long.")
+    assert (
+        page.index("My <finding>.")
+        < page.index("<img")
+        < page.index("<details><summary><b>Table 1.</b> Long.")
+    )
 
 
 def test_labels_fill_in_coordinates():
@@ -227,6 +238,9 @@ def test_labels_fill_in_coordinates():
 
 
 def test_numbers_in_words():
-    assert [with_error(1.0107, error, usual=0.003) for error in (0.016, 0.00012)] == ["1.011 (0.016)", "1.01070 (0.00012)"]
+    assert [with_error(1.0107, error, usual=0.003) for error in (0.016, 0.00012)] == [
+        "1.011 (0.016)",
+        "1.01070 (0.00012)",
+    ]
     assert list(map(chance, [1e-5, 0.034, 0.5, 0.99999])) == ["<0.1%", "3.4%", "50%", ">99.9%"]
     assert set_in_words("{1} ∪ [1.01, 1.45]", 0.95) == "95% credible set: exactly 1, or 1.01 to 1.45"

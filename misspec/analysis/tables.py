@@ -32,6 +32,11 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
+def brief(value: float) -> str:
+    """The same with no trailing zeros, for a value that is exact: `0.5`, and not `0.500`."""
+    return f"{float(number(value)):g}" if math.isfinite(value) else number(value)
+
+
 def _rounded_alike(values: tuple[float, ...], spread: float, digits: int) -> list[str]:
     """Numbers rounded to the place that shows `digits` significant figures of `spread`."""
     largest = max((abs(value) for value in values if math.isfinite(value)), default=0)
@@ -187,7 +192,7 @@ class Table:
     def as_html(self, most_rows: int) -> str:
         grid = self.grid(most_rows)
         caption, notes = html.escape(self.caption), grid.notes_as_html()
-        return f"<p><b>{caption}</b></p>{grid.as_html()}<p><small>{notes}</small></p>"
+        return f"<p><strong>{caption}</strong></p>{grid.as_html()}<p><small>{notes}</small></p>"
 
     def _repr_html_(self) -> str:
         return f'<div class="{NO_MATHS}">{self.as_html(_NOTEBOOK_ROWS)}</div>'

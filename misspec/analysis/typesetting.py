@@ -161,8 +161,8 @@ class Grid:
             headings = []
             for group, count in self._spans():
                 width = _across(widths[start : start + count])
-                headings.append(f" {group} ".center(width, "-").strip() if group else " " * width)
-                headings[-1] = _padded(headings[-1], width)
+                is_ruled = group and width >= len(group) + 4
+                headings.append(_padded(f" {group} ".center(width, "-") if is_ruled else group, width, True))
                 start += count
             lines.append(_GAP.join(headings).rstrip())
         lines += [*set_row(self.header, is_header=True), "-" * _across(widths)]

@@ -29,11 +29,12 @@ REPLICATED = 200
 NOT_AVAILABLE = "Not available:"
 _METHODS = {
     "Posterior predictive": (
-        f"The distribution of the data is set among those of {REPLICATED} data sets drawn from the fitted model."
+        f"The distribution of the data is set among those of {REPLICATED} data sets drawn from the fitted "
+        "model."
     ),
     "Information matrix": (
-        "The variance of the subjects' scores is set against the curvature of the likelihood. Their ratio is 1 "
-        "if the model is right, and otherwise says how far the intervals' width is out."
+        "The variance of the subjects' scores is set against the curvature of the likelihood. Their ratio "
+        "is 1 if the model is right, and otherwise says how far the intervals' width is out."
     ),
     "Sensitivity": (
         "The prior, and then the likelihood, is given a little more weight. A parameter is sensitive if its "

@@ -20,8 +20,8 @@ from misspec.readers.table import Source
 _MOST_PATIENTS = 1_000_000
 _LARGEST_GAP = 0.05  # in survival, beyond what one patient's event would make
 _METHOD = (
-    "Times of events and of censoring were rebuilt by the method of Guyot et al. (2012), to match both the curve "
-    "and the numbers at risk. They are not the trial's own records, and have no covariates."
+    "Times of events and of censoring were rebuilt by the method of Guyot et al. (2012), to match both the "
+    "curve and the numbers at risk. They are not the trial's own records, and have no covariates."
 )
 
 
@@ -61,8 +61,9 @@ class Reconstruction(Reportable):
 
         gap = np.ceil(1000 * max(own.gaps.max() for own in self.arms.values())) / 1000
         lead = (
-            f"{totals(self.patients)} were rebuilt from the published {'curves' if len(self.arms) > 1 else 'curve'}. "
-            f"Their Kaplan-Meier survival is never more than {gap:.3f} from what was published."
+            f"{totals(self.patients)} were rebuilt from the published "
+            f"{'curves' if len(self.arms) > 1 else 'curve'}. Their Kaplan-Meier survival is never more than "
+            f"{gap:.3f} from what was published."
         )
         details = []
         for arm, own in self.arms.items():

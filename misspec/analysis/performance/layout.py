@@ -202,7 +202,7 @@ def side_by_side(
         rows = [[*row, f"{count:,}"] for row, count in zip(rows, most, strict=True)]
     else:
         unless = ", unless its note says otherwise" * bool(((counts > 0) & (counts < most.max())).any())
-        notes.append(f"Each cell has {most.max():,} replicates{unless}.")
+        notes.append(f"Each cell has {counted(most.max(), 'replicate')}{unless}.")
     fixed = [f"{headers[name]}: {texts[name].iloc[0]}." for name in shared if not caption or name in _CHOICES]
     notes += _left_out(long, keys)
     return Table(frame_of(header, rows), " ".join(filter(None, [caption, *fixed])), notes, len(down))

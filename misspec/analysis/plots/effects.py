@@ -264,7 +264,12 @@ def _all_results(correction: Any) -> Figure:
     shares.axvline(correction.test.critical, color=GREY, linestyle=":")
     for name, column in (("conditional", "conditional_mean"), ("Bayesian", "bayes_mean")):
         kept = (table[column] / table["naive_estimate"]).clip(lower=-1)
-        look = _CORRECTIONS[name] | {"linestyle": "", "alpha": 0.7, "markersize": 3, "markeredgewidth": 0}
+        look: Look = _CORRECTIONS[name] | {
+            "linestyle": "",
+            "alpha": 0.7,
+            "markersize": 3,
+            "markeredgewidth": 0,
+        }
         effects.plot(table["naive_estimate"], kept * table["naive_estimate"], **look)
         shares.plot(table["naive_z"].abs(), kept, **look)
     effects.set(xlabel=f"reported {correction.scale}", ylabel=f"corrected {correction.scale}")

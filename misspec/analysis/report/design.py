@@ -9,7 +9,7 @@ import pandas as pd
 from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.report.document import Code, Section
-from misspec.analysis.tables import in_words, label, number
+from misspec.analysis.tables import brief, in_words, label
 from misspec.analysis.trials.characteristics import Characteristics
 from misspec.definitions.rules import named_rules
 from misspec.errors import counted
@@ -59,6 +59,12 @@ def _values_of(result: Scores, name: str) -> str:
     return in_words(map(label, values), 12)
 
 
+def _described_scenario(result: Scores, record: Record) -> str:
+    """The one in which the generator and the models were looked at. It is empty if there is no other."""
+    values = record.get("scenarios", {}).get(record.get("generated", {}).get("scenario"), {})
+    return result.describe_scenario(values, [name for name in result.varying if name in values])
+
+
 def _data(result: Scores, record: Record) -> Section:
     generated = record.get("generated", {})
     words = generated.get("words") or record["generator"]
@@ -83,7 +89,10 @@ def _data(result: Scores, record: Record) -> Section:
         sentences.append(f"It is run with {in_words(fixed, 12)}.")
     if data := generated.get("data"):
         sizes = in_words((f"{name} ({size})" for name, size in data.items()), 12)
-        sentences.append(f"{'In the first scenario, a' if count > 1 else 'A'} data set holds {sizes}.")
+        where = _described_scenario(result, record)
+        sentences.append(
+            f"With {where}, a data set holds {sizes}." if where else f"A data set holds {sizes}."
+        )
     return Section(
         "Data",
         text=list(filter(None, [words and f"{words.rstrip('.')}.", " ".join(sentences)])),
@@ -101,19 +110,11 @@ def _with_its_name(words: str, name: str) -> str:
 
 def _estimands(result: Scores) -> Section:
     keys = [*result.scenario_names, "estimand"]
-    truths = (
-        result.estimates.groupby(keys, sort=False, dropna=False)["truth"]
-        .agg(["min", "max"])
-        .reset_index(keys[-1])
-    )
+    truths = result.estimates.groupby(keys, sort=False, dropna=False)["truth"].agg(["min", "max"])
     facts = {}
     for name, estimands in list(result.families.items())[:_MOST_ESTIMANDS]:
-        own = truths[truths["estimand"].isin(estimands)]
-        ends = " to ".join(
-            dict.fromkeys(
-                f"{float(number(end)):g}" for end in (own["min"].min(), own["max"].max()) if pd.notna(end)
-            )
-        )
+        own = truths[truths.index.isin(estimands, level=-1)]
+        ends = " to ".join(dict.fromkeys(map(brief, (own["min"].min(), own["max"].max()))))
         if not ends:
             text = "There is no true value."
         elif (own["max"] > own["min"]).any():
@@ -125,7 +126,9 @@ def _estimands(result: Scores) -> Section:
         facts[_with_its_name(result.family_words(name), name)] = text
     others = len(result.families) - len(facts)
     return Section(
-        "Estimands", text=[f"These are the first of {len(result.families):,}."] * bool(others), facts=facts
+        "Estimands",
+        text=[f"These are the first {len(facts)} of {len(result.families):,}."] * bool(others),
+        facts=facts,
     )
 
 
@@ -172,10 +175,8 @@ def method_sections(record: Record) -> list[Section]:
 
 def _methods(result: Scores, record: Record) -> Section:
     parts, text = method_sections(record), []
-    if len(result.scenarios) > 1 and any(part.facts or part.parts for part in parts):
-        first = record["scenarios"].get(record["generated"]["scenario"], {})
-        where = result.describe_scenario(first, [name for name in result.varying if name in first])
-        text.append(f"Each model is shown as it was built for the first scenario ({where}).")
+    if (where := _described_scenario(result, record)) and any(part.facts or part.parts for part in parts):
+        text.append(f"A model is shown as it was built for the scenario with {where}.")
     return Section("Methods compared" if len(parts) > 1 else "Method", text=text, parts=parts)
 
 
@@ -185,8 +186,9 @@ def _measures(result: Characteristics, record: Record) -> Iterator[str]:
     nulls = ", ".join(f"{value:g} for {result.words(name)}" for name, value in record["nulls"].items())
     sentences = {
         "bias": (
-            "Bias is the mean of the estimate less the truth, and RMSE the root of its mean square. A model's "
-            "estimate is its posterior mean. The empirical SE is the SD of the errors over the data sets."
+            "Bias is the mean of the estimate less the truth, and RMSE the root of its mean square. A "
+            "model's estimate is its posterior mean. The empirical SE is the SD of the errors over the "
+            "data sets."
         ),
         "model_se": "The model SE is the root mean square of the SDs that a method gives.",
         "coverage": (
@@ -203,10 +205,11 @@ def _measures(result: Characteristics, record: Record) -> Iterator[str]:
     if rules:
         yield f"A trial is a success if {'; '.join(rules)}."
     yield (
-        "Each measure has its Monte Carlo standard error (SE), which is how far it would move in another run of "
-        "this size. Every fit that has numbers is scored. Where the ok fits alone, those that passed every "
-        "check, differ by more than that SE, a note gives their value and no finding rests on the measure. A "
-        "failed fit rejects nothing and decides nothing, and is left out of the other measures."
+        "Each measure has its Monte Carlo standard error (SE), which is how far it would move in another "
+        "run of this size. Every fit that has numbers is scored. Where the ok fits alone, those that "
+        "passed every check, differ by more than that SE, a note gives their value and no finding rests on "
+        "the measure. A failed fit rejects nothing and decides nothing, and is left out of the other "
+        "measures."
     )
 
 

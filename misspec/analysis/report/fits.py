@@ -1,6 +1,7 @@
 """How a study's fits went: the counts, what went wrong for which estimands, and the worst chains."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,57 +34,61 @@ def sampler_words(name: str) -> str:
     return _SAMPLERS.get(name, name)
 
 
-def _troubles(result: Scores) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    """Each status and reason that was not ok with its rows of estimates, the commonest first."""
+@dataclass
+class _Trouble:
+    """The rows of estimates that share a status other than ok, and its reason."""
+
+    status: str
+    reason: str
+    rows: pd.DataFrame
+    """Of `method`, `estimand`, the number of their `fit`, and the `size` of that fit in rows."""
+
+    @property
+    def fits(self) -> int:
+        return self.rows["fit"].nunique()
+
+    @property
+    def estimands(self) -> pd.Series:
+        """The count of each. It is empty if the trouble is with whole fits."""
+        counts = self.rows["estimand"].value_counts()
+        return counts if len(self.rows) < self.rows.drop_duplicates("fit")["size"].sum() else counts[:0]
+
+
+def _troubles(result: Scores, most: int) -> list[_Trouble]:
+    """The commonest first."""
     estimates = result.estimates
-    rows = estimates.loc[
-        estimates["status"] != "ok",
-        [*result.scenario_names, "replicate", "method", "estimand", "status", "reason"],
-    ]
-    groups = rows.groupby(["status", "reason"], sort=False)
-    fits = rows.drop_duplicates(rows.columns.drop("estimand")).value_counts(["status", "reason"])
-    for status, reason in fits.index:
-        yield status, reason, groups.get_group((status, reason))
+    if (estimates["status"] == "ok").all():
+        return []
+    fit = estimates.groupby([*result.scenario_names, "replicate", "method"], dropna=False).ngroup()
+    rows = estimates[["method", "estimand", "status", "reason"]].assign(fit=fit, size=np.bincount(fit)[fit])
+    groups = rows[rows["status"] != "ok"].groupby(["status", "reason"])
+    return [_Trouble(*key, groups.get_group(key)) for key in groups["fit"].nunique().nlargest(most).index]
 
 
-def _count(rows: pd.DataFrame) -> int:
-    return len(rows.drop(columns="estimand").drop_duplicates())
-
-
-def _concerned(result: Scores, rows: pd.DataFrame) -> pd.Series:
-    """The count of each estimand among some troubled rows. It is empty if they are of whole fits."""
-    counts = rows["estimand"].value_counts()
-    theirs = result.estimates.loc[result.estimates["method"].isin(rows["method"].unique()), "estimand"]
-    return counts if len(counts) < theirs.nunique() else counts[:0]
-
-
-def _trouble_line(result: Scores, status: str, reason: str, rows: pd.DataFrame) -> str:
-    is_everyones = status == "dropped" or len(result.methods) == 1
-    fits = counted(_count(rows), "fit") + (
-        "" if is_everyones else f" of {in_words(rows['method'].unique(), 3)}"
-    )
-    if (counts := _concerned(result, rows)).empty:
-        verb = "" if status == "failed" else "were " if _count(rows) > 1 else "was "
-        return f"{fits} {verb}{status}: {reason}."
-    names = [f"{result.words(name)} ({count:,})" for name, count in counts.items()]
-    subject = (
-        f"estimates of {in_words(names, 3)} are"
-        if names[1:]
-        else f"estimate of {result.words(counts.index[0])} is"
-    )
-    return f"In {fits}, the {subject} {status}: {reason}. The other estimands are unaffected."
+def _trouble_line(result: Scores, trouble: _Trouble) -> str:
+    status, counts = trouble.status, trouble.estimands
+    fits = counted(trouble.fits, "fit")
+    if status != "dropped" and len(result.methods) > 1:
+        fits += f" of {in_words(trouble.rows['method'].unique(), 3)}"
+    if counts.empty:
+        verb = "" if status == "failed" else "were " if trouble.fits > 1 else "was "
+        return f"{fits} {verb}{status}: {trouble.reason}."
+    subject = f"estimate of {result.words(counts.index[0])} is"
+    if len(counts) > 1:
+        names = (f"{result.words(name)} (in {count:,})" for name, count in counts.items())
+        subject = f"estimates of {in_words(names, 3)} are"
+    others = " The other estimands are unaffected by this." * (len(counts) < len(result.estimands))
+    return f"In {fits}, the {subject} {status}: {trouble.reason}.{others}"
 
 
 def fit_summary(result: Scores) -> list[str]:
     """How many fits were ok and, of the others, what was wrong and whether with some estimands alone."""
     total, sound = len(result.fits), int((result.fits["status"] == "ok").sum())
-    if sound == total:
-        return [
-            f"All {total:,} fits passed their checks." if total > 1 else f"It has {counted(total, 'fit')}."
-        ]
-    troubles = _troubles(result)
-    lines = [_trouble_line(result, *own) for _, own in zip(range(_MOST_CAUSES), troubles, strict=False)]
-    more = ["The report's diagnostics have the rarer causes."] if next(troubles, None) else []
+    if sound == total > 1:
+        return [f"All {total:,} fits passed their checks."]
+    troubles = _troubles(result, _MOST_CAUSES + 1)
+    lines = [_trouble_line(result, own) for own in troubles[:_MOST_CAUSES]]
+    more = ["The report's diagnostics have the rarer causes."] if troubles[_MOST_CAUSES:] else []
     return [f"Of {counted(total, 'fit')}, {sound:,} passed every check.", *lines, *more]
 
 
@@ -111,17 +116,12 @@ def _outcomes(result: Scores) -> Table:
 
 
 def _reasons(result: Scores) -> Table:
-    rows = [
-        (
-            method,
-            status,
-            _count(own),
-            in_words(map(result.words, _concerned(result, own).index)) or "all",
-            reason,
-        )
-        for _, (status, reason, troubled) in zip(range(_MOST_REASONS), _troubles(result), strict=False)
-        for method, own in troubled.groupby("method", sort=False)
-    ]
+    rows = []
+    for trouble in _troubles(result, _MOST_REASONS):
+        for method, own in trouble.rows.groupby("method", sort=False):
+            part = replace(trouble, rows=own)
+            estimands = in_words(map(result.words, part.estimands.index)) or "all"
+            rows.append((method, part.status, part.fits, estimands, part.reason))
     if "escalated" in (fits := result.fits):
         passed = fits.loc[fits["escalated"].fillna("") != "", ["method", "escalated"]].value_counts()
         rows += [(method, "passed on", n, "all", why) for (method, why), n in passed[:_MOST_REASONS].items()]

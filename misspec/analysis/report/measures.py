@@ -9,7 +9,7 @@ import pandas as pd
 from misspec.analysis.performance.layout import TITLE, measure_words
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.report.screen import MOST_ROWS
-from misspec.analysis.tables import Table, capitalised, in_words, number
+from misspec.analysis.tables import Table, brief, capitalised, in_words
 
 MAIN = ("coverage", "bias", "rmse", "width")
 FURTHER = ("relative_bias", "empirical_se", "model_se", "bias_removed_coverage", "rejection_rate")
@@ -29,6 +29,14 @@ def drawable(result: Scores, estimands: Sequence[str]) -> list[str]:
     """Those of bias and coverage that have a value."""
     found = _in_order(result, ["bias", "coverage"], estimands).dropna(subset="value")
     return list(found["measure"].unique())
+
+
+def by_concern(result: Scores) -> list[str]:
+    """The estimands' names, from that with the lowest coverage."""
+    coverage = result.evidence[result.evidence["measure"] == "coverage"]
+    names = coverage["estimand"].map({label: own.name for label, own in result.elements.items()})
+    lowest = coverage["value"].groupby(names).min().dropna().to_dict()
+    return sorted(result.families, key=lambda name: lowest.get(name, np.inf))
 
 
 def _badness(rows: pd.DataFrame) -> pd.Series:
@@ -53,6 +61,8 @@ def worst_table(result: Scores, measures: Sequence[str]) -> Table:
     subject = f" for {result.family_words(next(iter(shown)))}," if len(shown) == 1 else ""
     whose = "Each method" if len(result.methods) > 1 else f"The method {result.methods[0]}"
     worst = worst_cases(result, rows, ["estimand"])
+    places = pd.Index([shown[name] for name in by_concern(result)]).get_indexer(worst["estimand"])
+    worst = worst.iloc[np.lexsort((places, pd.Index(measures).get_indexer(worst["measure"])))]
     if not over:
         return result.side_by_side(worst.drop(columns=TITLE), f"{whose}{subject.rstrip(',')}.")
     table = result.side_by_side(worst, f"{whose} at its worst{subject} over the {in_words(over)}.")
@@ -69,9 +79,7 @@ def _with_truths(result: Scores, rows: pd.DataFrame) -> pd.DataFrame:
     is_repeated = any(ends["min"].tolist() == ends.index.get_level_values(n).tolist() for n in result.varying)
     if is_repeated or _TRUTH in rows or not (ends["min"] == ends["max"]).all():
         return rows
-    truths = ends["min"].map(
-        lambda value: f"{float(number(value)):g}" if np.isfinite(value) else number(value)
-    )
+    truths = ends["min"].map(brief)
     return rows.merge(truths.rename(_TRUTH).reset_index(), "left", keys)
 
 
@@ -89,18 +97,18 @@ def measures_table(
 ) -> Table:
     """In every scenario or, if they are too many to read, in the worst of them."""
     rows = _in_order(result, measures, estimands)
+    rows = rows[rows["value"].notna().groupby(rows["measure"]).transform("any")]
     if rows.empty:
         return Table(pd.DataFrame())
     names = in_words(map(measure_words, rows["measure"].unique()), 8)
     whose = f", by {rows['method'].iloc[0]}" if rows["method"].nunique() == 1 else ""
     caption = f"{title or capitalised(names)} for {subject}{whose}."
-    if (count := len(result.scenarios) * len(estimands)) > _MOST_CASES and (
-        found := drawable(result, estimands)
-    ):
+    count = len(result.scenarios) * len(estimands)
+    if count > _MOST_CASES and (found := drawable(result, estimands)):
         rows = rows.merge(_worst_few(result, estimands, found[-1]))
         caption += (
-            f" Of {count:,} cases, it has those with the {WORST[found[-1]].lower()}. The file performance.csv "
-            "has them all."
+            f" Of {count:,} cases, it has those with the {WORST[found[-1]].lower()}. The file "
+            "performance.csv has them all."
         )
     rows = _with_truths(result, rows) if "bias" in measures else rows
     return result.side_by_side(

@@ -15,6 +15,7 @@ from misspec.analysis.report.measures import (
     FURTHER,
     MAIN,
     WORST,
+    by_concern,
     drawable,
     measures_table,
     small_table,
@@ -96,14 +97,10 @@ def _by_name(result: Scores, names: list[str], draws: bool, left_out: Sequence[s
     parts = []
     for place, name in enumerate(names[: _MOST_DRAWN if len(names) > _MOST_FAMILIES else None]):
         words = result.family_words(name)
-        pictures = (
-            [*_family_picture(result, name), *_curves(result, [name])]
-            if draws and place < _MOST_DRAWN
-            else []
-        )
-        parts.append(
-            Section(words, tables=_tables(result, result.families[name], words, left_out), pictures=pictures)
-        )
+        is_drawn = draws and place < _MOST_DRAWN
+        pictures = [*_family_picture(result, name), *_curves(result, [name])] if is_drawn else []
+        tables = _tables(result, result.families[name], words, left_out)
+        parts.append(Section(words, tables=tables, pictures=pictures))
     if len(parts) < len(names):
         parts.append(
             Section("Every estimand", tables=_tables(result, result.estimands, "each estimand", left_out))
@@ -115,10 +112,7 @@ def performance_section(
     result: Scores, worst: Mapping[str, Any] | None, draws: bool, left_out: Sequence[str] = ()
 ) -> Section:
     """`worst` is the cell with the lowest coverage, and `left_out` are outputs that are shown elsewhere."""
-    lowest = result.evidence.query("measure == 'coverage'").groupby("estimand")["value"].min()
-    names = sorted(
-        result.families, key=lambda name: np.nan_to_num(lowest.reindex(result.families[name]).min(), nan=2)
-    )
+    names = by_concern(result)
     misses = [_misses(result, worst)] if draws and worst is not None else []
     if len(names) == 1:
         tables = _tables(result, result.estimands, result.family_words(names[0]), left_out)

@@ -74,7 +74,9 @@ def _sentences(result: Characteristics, method: str, rates: pd.DataFrame) -> Ite
     if len(nulls) and not is_one:
         whole = result.across("familywise_error")
         if len(whole := whole[(whole["method"] == method) & (whole["caveat"] == "")]):
-            yield f"The family-wise error is at most {_rate(result, whole.loc[whole['value'].idxmax()], True)}."
+            yield (
+                f"The family-wise error is at most {_rate(result, whole.loc[whole['value'].idxmax()], True)}."
+            )
     if method in result.designs and "sample_size" in result.outputs:
         sizes = result.performance("sample_size").query("method == @method and caveat == ''")["value"]
         if ends := list(filter(None, dict.fromkeys(map(number, (sizes.min(), sizes.max()))))):
@@ -91,7 +93,10 @@ def _comparison(rates: pd.DataFrame) -> Iterator[str]:
     errors = firm[firm["is null"]].groupby("method", sort=False)["value"].max()
     powers = firm[firm["is real"]].groupby("method", sort=False)["value"].agg(["min", "max"])
     if len(errors):
-        yield f"The type I error is at most {in_words(f'{own:.1%} with {name}' for name, own in errors.items())}."
+        yield (
+            "The type I error is at most "
+            f"{in_words(f'{own:.1%} with {name}' for name, own in errors.items())}."
+        )
     if len(powers):
         spans = {
             name: " to ".join(dict.fromkeys(f"{end:.1%}" for end in ends)) for name, ends in powers.iterrows()

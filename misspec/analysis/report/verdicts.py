@@ -96,9 +96,9 @@ class Verdicts:
         failing = firm[firm["is clear"] & firm["method"].map(self._short).astype(bool)]
         return self._case((failing if len(failing) else self._held)["value"].idxmin()) if len(firm) else None
 
-    def _how_often(self, cells: pd.DataFrame) -> str:
+    def _how_often(self, cells: pd.DataFrame, noun: str = "") -> str:
         count = int(cells["is clear"].sum())
-        return f" in {count:,} of {counted(len(cells), self._noun)}" if len(cells) > 1 else ""
+        return f" in {count:,} of {counted(len(cells), noun or self._noun)}" if len(cells) > 1 else ""
 
     @cached_property
     def _held(self) -> pd.DataFrame:
@@ -151,8 +151,6 @@ class Verdicts:
                 f"The intervals of {method} cover too seldom{self._how_often(firm)}, down to "
                 f"{per_cent(row)}{self._where(row)}."
             )
-        elif firm["is clear"].any() and not self._short[method]:
-            yield f"The coverage of {method} looks low{self._how_often(firm)}, as it might by chance alone."
         yield from withheld(f"the coverage of {method}", cells["doubt"])
 
     def _on_bias(self, method: str, cells: pd.DataFrame) -> Iterator[str]:
@@ -185,6 +183,11 @@ class Verdicts:
                 yield f"No fit of {method} can be scored."
             elif sentences := [*self._on_coverage(method, coverage), *self._on_bias(method, bias)]:
                 yield " ".join(sentences)
+        if len(low := self._held[self._held["is clear"]]):
+            yield (
+                f"The coverage of {in_words(low['method'].unique())} looks "
+                f"low{self._how_often(self._held, 'case')}, as it might by chance alone."
+            )
         by_method = self._bias.groupby("method", sort=False)
         unbiased = [
             method
@@ -244,4 +247,7 @@ class Verdicts:
     def findings(self) -> list[str]:
         """The first is on coverage if any can be judged, and otherwise on the errors."""
         lead, rankings, by_method = list(self._lead()), list(self._rankings()), list(self._by_method())
-        return list(filter(None, [*lead, *by_method, *rankings] if lead else [*rankings, *by_method]))
+        found = list(filter(None, [*lead, *by_method, *rankings] if lead else [*rankings, *by_method]))
+        return found or [
+            "Neither coverage nor bias can be judged: that takes true values, and several data sets."
+        ]

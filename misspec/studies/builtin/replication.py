@@ -58,13 +58,16 @@ def _findings(result: Result, rmse: pd.DataFrame) -> Iterator[str]:
         naive, full = (with_error(*null.loc[name, ["value", "mcse"]]) for name in ("naive", "full"))
         yield (
             "When there is no effect, but one site was singled out for its significance, naive pooling has a "
-            f"root mean squared error (RMSE) of {naive}. The full model, which allows for no effect, has {full}. "
-            "Monte Carlo SEs are in brackets."
+            f"root mean squared error (RMSE) of {naive}. The full model, which allows for no effect, has "
+            f"{full}. Monte Carlo SEs are in brackets."
         )
     real = firm[(firm["mu"] != 0) & (firm["mu"] == firm["mu"].max())]
     ends = real[real["sigma"].isin([real["sigma"].min(), real["sigma"].max()])]
     for (mu, sigma), rows in ends.groupby(["mu", "sigma"]):
-        yield f"With an effect of {mu:g} whose SD between sites is {sigma:g}, the RMSE runs from {_errors(rows)}."
+        yield (
+            f"With an effect of {mu:g} whose SD between sites is {sigma:g}, the RMSE runs from "
+            f"{_errors(rows)}."
+        )
     yield from withheld("the RMSE", rmse["caveat"])
     yield from Verdicts(result).findings[:1]
 

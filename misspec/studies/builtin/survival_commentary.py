@@ -100,10 +100,11 @@ def _lead(result: Result) -> Iterator[str]:
     censored = "censored" if worst["censoring"] == "right" else "uncensored"
     bias = per_cent(dict(worst) | {"value": abs(worst["value"])})
     yield (
-        f"An exponential model {'over' if worst['value'] > 0 else 'under'}estimates median survival by up to {bias}, "
-        f"on {worst['n']:,} {censored} {times} times of shape {worst['shape']:g}. Its {100 * result.level:g}% "
-        f"interval then covers the truth in {cells['value']['exponential', 'coverage']:.1%} of "
-        f"{worst['replicates']:,} data sets, and a Weibull model's in {per_cent(cells.loc['weibull', 'coverage'])}."
+        f"An exponential model {'over' if worst['value'] > 0 else 'under'}estimates median survival by up "
+        f"to {bias}, on {worst['n']:,} {censored} {times} times of shape {worst['shape']:g}. Its "
+        f"{100 * result.level:g}% interval then covers the truth in "
+        f"{cells['value']['exponential', 'coverage']:.1%} of {worst['replicates']:,} data sets, and a "
+        f"Weibull model's in {per_cent(cells.loc['weibull', 'coverage'])}."
     )
 
 
@@ -137,8 +138,9 @@ class Commentary:
         return [
             Picture(
                 "against-shape",
-                f"Median survival under each model, as the true Weibull shape leaves 1, where the exponential is "
-                f"right (n = {chosen['n']}). {each}. Bars are 95% Monte Carlo intervals, and dashed lines the ideal.",
+                "Median survival under each model, as the true Weibull shape leaves 1, where the "
+                f"exponential is right (n = {chosen['n']}). {each}. Bars are 95% Monte Carlo intervals, and "
+                "dashed lines the ideal.",
                 plot(
                     "against",
                     result,

@@ -40,8 +40,8 @@ def _claim(means: pd.DataFrame) -> str:
     wins = int(per_draw[0] > per_draw[1]) + int(walk > gibbs)
     return (
         "The claim that Metropolis-Hastings mixes better than Gibbs on the Weibull "
-        f"{('does not hold', 'holds in part', 'holds')[wins]}: it gives {per_draw[0]:.2f} effective draws per "
-        f"draw against {per_draw[1]:.2f}, and {walk:,.0f} per second against {gibbs:,.0f}."
+        f"{('does not hold', 'holds in part', 'holds')[wins]}: it gives {per_draw[0]:.2f} effective draws "
+        f"per draw against {per_draw[1]:.2f}, and {walk:,.0f} per second against {gibbs:,.0f}."
     )
 
 

@@ -93,8 +93,8 @@ def winners_curse_study(
         "sides": sides,
     }
     aims = (
-        "To measure the winner's curse, and to see which correction suits which way of selecting results. The "
-        "spike-and-slab prior is (1 - xi) at 0 and xi N(0, slab_sd²)."
+        "To measure the winner's curse, and to see which correction suits which way of selecting results. "
+        "The spike-and-slab prior is (1 - xi) at 0 and xi N(0, slab_sd²)."
     )
     if prior:
         aims += f" The fitted prior has {', '.join(f'{name} = {value:g}' for name, value in prior.items())}."

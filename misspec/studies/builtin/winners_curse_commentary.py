@@ -200,10 +200,10 @@ def _lead(result: Result) -> Iterator[str]:
     errors = (with_error(*own.loc[("rmse", method), ["value", "mcse"]]) for method in ("naive", best))
     scenario = result.describe_scenario(worst) or worst["selection"]
     yield (
-        f"Among results that were selected for significance, the usual {100 * result.level:g}% interval covers "
-        f"the true effect as seldom as {per_cent(worst, ' of the time')}, with {scenario}. There, the {best} "
-        f"correction covers {own['value']['coverage', best]:.1%}, and takes the root mean squared error (RMSE) "
-        f"from {' to '.join(errors)}."
+        f"Among results that were selected for significance, the usual {100 * result.level:g}% interval "
+        f"covers the true effect as seldom as {per_cent(worst, ' of the time')}, with {scenario}. There, "
+        f"the {best} correction covers {own['value']['coverage', best]:.1%}, and takes the root mean "
+        f"squared error (RMSE) from {' to '.join(errors)}."
     )
 
 
@@ -238,7 +238,8 @@ def commentary(result: Result) -> list[Section]:
         ),
         Picture(
             "calibration",
-            "Whether a model's chance of an effect, P(H1), means what it says depends on how results were selected.",
+            "Whether a model's chance of an effect, P(H1), means what it says depends on how results were "
+            "selected.",
             plot("calibration", result),
         ),
     ]

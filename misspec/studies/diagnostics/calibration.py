@@ -40,9 +40,9 @@ LOG_LIKELIHOOD = "log_likelihood"
 _FEWEST_FITS = 20
 _TRUE = "true value of "
 _METHOD = (
-    "Parameters are drawn from the prior, data from the likelihood, and the model is fitted to each data set. If "
-    "the posteriors are right, the rank of each true value in its posterior is uniform. The ranks' empirical "
-    "distribution function (ECDF) is held to a band that covers all its points at once."
+    "Parameters are drawn from the prior, data from the likelihood, and the model is fitted to each data "
+    "set. If the posteriors are right, the rank of each true value in its posterior is uniform. The ranks' "
+    "empirical distribution function (ECDF) is held to a band that covers all its points at once."
 )
 
 
@@ -210,13 +210,13 @@ class Calibration(Reportable):
         failed, count = self.verdicts.loc[~self.verdicts["passed"], "quantity"], len(self.ranks)
         if self.passed:
             return (
-                f"Calibration passes. Over {count:,} data sets drawn from the prior, the true values fall evenly "
-                f"within their posteriors, as they should, for all {len(self.verdicts)} quantities."
+                f"Calibration passes. Over {count:,} data sets drawn from the prior, the true values fall "
+                f"evenly within their posteriors, as they should, for all {len(self.verdicts)} quantities."
             )
         return (
-            f"Calibration fails for {listing(failed)}. Over {count:,} data sets drawn from the prior, the true "
-            "values do not fall evenly within their posteriors. The sampler is wrong, or the simulator is not "
-            "the model's likelihood."
+            f"Calibration fails for {listing(failed)}. Over {count:,} data sets drawn from the prior, the "
+            "true values do not fall evenly within their posteriors. The sampler is wrong, or the "
+            "simulator is not the model's likelihood."
         )
 
     def _table(self) -> Table:
@@ -228,8 +228,8 @@ class Calibration(Reportable):
             "Verdict": verdicts["passed"].map({True: "passes", False: "fails"}),
         }
         note = (
-            f"A quantity fails if p < {number(FALSE_ALARMS / len(verdicts), 2)}, so a right sampler fails the "
-            f"whole check {FALSE_ALARMS:.0%} of the time."
+            f"A quantity fails if p < {number(FALSE_ALARMS / len(verdicts), 2)}, so a right sampler fails "
+            f"the whole check {FALSE_ALARMS:.0%} of the time."
         )
         return Table(pd.DataFrame(columns), "Whether the ranks of the true values are uniform.", [note], 1)
 
@@ -240,8 +240,8 @@ class Calibration(Reportable):
     def _report(self) -> Report:
         result = self.result
         caption = (
-            "How far the ranks of the true values are from uniform, for up to twelve quantities. With a right "
-            "sampler, every line stays inside its band."
+            "How far the ranks of the true values are from uniform, for up to twelve quantities. With a "
+            "right sampler, every line stays inside its band."
         )
         picture = Picture("ranks", caption, plot("rank_ecdf", self))
         sections = [

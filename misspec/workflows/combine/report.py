@@ -21,9 +21,9 @@ _MODELS = {
     "naive": "The hierarchy alone, as if no site had been singled out.",
 }
 _HIERARCHY = (
-    "In the hierarchy, each site's estimate is normal about its own effect, and those effects are normal about "
-    "the pooled effect. That has a Cauchy prior or, in the conditional model, a normal one. The SD between "
-    "sites has a half-Cauchy prior."
+    "In the hierarchy, each site's estimate is normal about its own effect, and those effects are normal "
+    "about the pooled effect. That has a Cauchy prior or, in the conditional model, a normal one. The SD "
+    "between sites has a half-Cauchy prior."
 )
 
 
@@ -38,8 +38,8 @@ def _findings(combination: "Combination") -> Iterator[str]:
     region = set_in_words(combination.pooled_set("full", combination.is_ratio)[0], combination.level)
     yield (
         f"Over {counted(len(combination.names), 'site')}, the pooled {kind} is {number(medians['full'])} "
-        f"({region}). The chance that there is any effect is {chance(table['prob_nonnull']['full'])}, from even "
-        "odds. Report this answer, which is the full model's."
+        f"({region}). The chance that there is any effect is {chance(table['prob_nonnull']['full'])}, from "
+        "even odds. Report this answer, which is the full model's."
     )
     if combination.discovery is not None:
         own = combination.sites.iloc[combination.discovery]
@@ -47,7 +47,9 @@ def _findings(combination: "Combination") -> Iterator[str]:
             f"The discovery's own estimate, {number(own['estimate' + suffix])} at {own['site']}, shrinks to "
             f"{number(own['shrunken_median' + suffix])}."
         )
-    yield f"Across the models, the pooled {kind} runs from {number(medians.min())} to {number(medians.max())}."
+    yield (
+        f"Across the models, the pooled {kind} runs from {number(medians.min())} to {number(medians.max())}."
+    )
 
 
 def _warnings(combination: "Combination") -> list[str]:

@@ -62,14 +62,15 @@ def _recommendation(correction: "Correction") -> str:
         row, suffix = table.iloc[0], "_ratio" if correction.is_ratio else ""
         return (
             f"Allowing for its having been selected as significant, the {'ratio' if suffix else 'effect'} is "
-            f"{number(row['bayes_mean' + suffix])} ({set_in_words(row['bayes_set' + suffix], correction.level)}). "
-            f"Report that in place of {number(row['naive_estimate' + suffix])}."
+            f"{number(row['bayes_mean' + suffix])} "
+            f"({set_in_words(row['bayes_set' + suffix], correction.level)}). Report that in place of "
+            f"{number(row['naive_estimate' + suffix])}."
         )
     kept = (table["bayes_mean"] / table["naive_estimate"]).median()
     return (
-        f"The {len(table):,} results that are significant at alpha = {correction.test.alpha:g} typically keep "
-        f"{kept:.0%} of their {correction.scale}, once their selection is allowed for. Report the corrected "
-        f"means and their {100 * correction.level:g}% credible sets."
+        f"The {len(table):,} results that are significant at alpha = {correction.test.alpha:g} typically "
+        f"keep {kept:.0%} of their {correction.scale}, once their selection is allowed for. Report the "
+        f"corrected means and their {100 * correction.level:g}% credible sets."
     )
 
 
@@ -145,7 +146,8 @@ def _findings(correction: "Correction") -> Iterator[str]:
         f"the original sample, where the reported estimate suggests {naive}."
     )
     if noted := int((table["note"] != "").sum()):
-        yield f"In {noted:,} of them, {table['note'][table['note'] != ''].iloc[0]}."
+        where = f"In {noted:,} of them" if len(table) > 1 else "Here"
+        yield f"{where}, {table['note'][table['note'] != ''].iloc[0]}."
 
 
 def _identities(correction: "Correction", table: pd.DataFrame) -> dict[str, Any]:
@@ -225,7 +227,10 @@ def _pictures(correction: "Correction") -> list[Picture]:
         "Corrected against reported effects, and the share of each that is kept. Weaker results lose more."
     )
     if correction.has_few_rows:
-        caption = f"{'The result' if is_one else 'Each result'} as reported and as corrected, with {level} intervals."
+        caption = (
+            f"{'The result' if is_one else 'Each result'} as reported and as corrected, with {level} "
+            "intervals."
+        )
         names = list(_identities(correction, correction.table[:0]))
         caption += f" Rows are named by {in_words(names)}." if len(names) > 1 else ""
     which = (

@@ -69,11 +69,16 @@ def _its_basis(fit: "SurvivalFit", quantity: str) -> str:
     if len(members) == 1:
         return f"This is by the {next(iter(members))} model."
     are_judged = fit.comparison["elpd"].notna().any()
-    text = f"This pools the {len(members)} models that {'the data do not rule out' if are_judged else 'were fitted'}"
+    text = (
+        f"This pools the {len(members)} models that "
+        f"{'the data do not rule out' if are_judged else 'were fitted'}"
+    )
     rows = fit.summary[(fit.summary["quantity"] == quantity) & fit.summary["family"].isin(members)]
     if rows["profile"].nunique() > 1:
         return f"{text}."
     medians = rows["median"] * (-1 if (rows["median"] < 0).all() else 1)
+    if number(medians.min()) == number(medians.max()):
+        return f"{text}, which agree on it."
     whose = "differences" if quantity == "rmst_difference" else "answers"
     return f"{text}, whose own {whose} run from {number(medians.min())} to {number(medians.max())}."
 
@@ -84,8 +89,9 @@ def _against_kaplan_meier(fit: "SurvivalFit", quantity: str) -> Iterator[str]:
     for profile, row in observed[:_MOST_LED].iterrows():
         subject = "RMST" if quantity == "rmst" else "difference in RMST"
         yield (
-            f"Inside follow-up, to {fit.plan.with_unit(inside)}, the {subject}{profile and ' for '}{profile} is "
-            f"{_estimate(modelled.loc[profile])}. Kaplan-Meier, with no model, gives {_estimate(row)}."
+            f"Inside follow-up, to {fit.plan.with_unit(inside)}, the "
+            f"{subject}{profile and ' for '}{profile} is {_estimate(modelled.loc[profile])}. Kaplan-Meier, "
+            f"with no model, gives {_estimate(row)}."
         )
 
 
@@ -95,8 +101,14 @@ def _on_models(fit: "SurvivalFit") -> Iterator[str]:
     if len(compared) > 1:
         verdict = f"reject {in_words(rejected)}" if rejected else "reject none of the others"
         verdict = verdict if close[1:] else "reject the others"
-        pooling = " The overall answer weighs equally those that are not rejected, and its interval spans all of theirs."
-        yield f"By leave-one-out prediction, {close[0]} fits best. The data {verdict}.{pooling * bool(close[1:])}"
+        pooling = (
+            " The overall answer weighs equally those that are not rejected, and its interval spans all of "
+            "theirs."
+        )
+        yield (
+            f"By leave-one-out prediction, {close[0]} fits best. The data "
+            f"{verdict}.{pooling * bool(close[1:])}"
+        )
     if close and fit.plan.fits_jointly and all(name.endswith(BY_ARM) for name in close):
         yield "The arms differ in shape: the data reject every model that fits them jointly."
     if len(fit.data.arm_rows) > 1 and not fit.plan.fits_apart:
@@ -129,8 +141,8 @@ def findings(fit: "SurvivalFit") -> Iterator[str]:
     if fit.horizon > fit.plan.known_until:
         ending = "The external data end" if fit.plan.known_until > fit.follow_up else "Follow-up ends"
         yield (
-            f"{ending} at {fit.plan.with_unit(float(number(fit.plan.known_until, 4)))}. Beyond that, each curve is its "
-            "family's assumption, which the data cannot check."
+            f"{ending} at {fit.plan.with_unit(float(number(fit.plan.known_until, 4)))}. Beyond that, each "
+            "curve is its family's assumption, which the data cannot check."
         )
     yield from _on_models(fit)
     yield from _doubts(fit, in_the_answer=False)
@@ -157,7 +169,7 @@ def warnings(fit: "SurvivalFit") -> list[str]:
     if fit.pools and (status := fit.status(OVERALL)) != "ok":
         on_fits.append(f"So the overall answer is {status} too.")
     unseen = (
-        f"Nobody was observed before {fit.origin:g}. The tables count from time 0, so they extrapolate back to "
-        "it. The figures do not."
+        f"Nobody was observed before {fit.origin:g}. The tables count from time 0, so they extrapolate back "
+        "to it. The figures do not."
     )
     return list(filter(None, [*_scarcity(fit), " ".join(on_fits), unseen * bool(fit.origin)]))

@@ -24,7 +24,8 @@ _LONG = 8  # rows, above which a table of details is folded away
 _POOLING = (
     "The models are compared by leave-one-out prediction (PSIS-LOO). The data reject one that predicts worse "
     "than the best by over 4 and by over 2 SEs. The overall answer is an equal mixture of the posteriors of "
-    "the others, with an interval that spans all of theirs. The stacked answer mixes them by stacking weights."
+    "the others, with an interval that spans all of theirs. The stacked answer mixes them by stacking "
+    "weights."
 )
 
 

@@ -136,12 +136,13 @@ def parameters(fit: "SurvivalFit", only_ratios: bool = False) -> Table:
     summary = fit.summary
     is_derived = summary["quantity"].str.removesuffix("_difference").isin(list(_WORDS))
     rows = summary[summary["at"].isna() & ~is_derived]
+    if only_ratios:
+        rows = rows[rows["quantity"].map(_parameter_words) != rows["quantity"]]
     words = rows["quantity"].map(_parameter_words)
     columns = {"Model": rows["family"]} if len(fit.methods) > 1 else {}
     columns |= {"Arm": rows["profile"]} if (rows["profile"] != "").any() else {}
     frame = pd.DataFrame(columns | {"Parameter": words, "Estimate": _cells(rows)})
     if only_ratios:
-        frame = frame[words != rows["quantity"]]
         return Table(frame, "The effect of one unit of each covariate.", keys=len(columns) + 1)
     caption = "Parameters."
     if fit.data.covariates:

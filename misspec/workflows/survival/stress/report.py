@@ -11,7 +11,17 @@ from misspec.analysis.performance.findings import doubts, shared_rmse, withheld
 from misspec.analysis.report.design import replicates_words
 from misspec.analysis.report.document import Picture, Section, plot
 from misspec.analysis.report.measures import worst_cases
-from misspec.analysis.tables import Header, Noted, Table, capitalised, frame_of, in_words, label, noted, number
+from misspec.analysis.tables import (
+    Header,
+    Noted,
+    Table,
+    capitalised,
+    frame_of,
+    in_words,
+    label,
+    noted,
+    number,
+)
 from misspec.errors import counted, listing
 from misspec.studies.result import Result
 from misspec.workflows.survival.candidates import BY_ARM
@@ -126,7 +136,10 @@ def _safe_models(rows: pd.DataFrame, floor: float) -> str:
     unsettled = safe.index[~safe & ~unsafe]
     if safe.any():
         models = in_words(safe.index[safe])
-        text = f"the interval for the RMST covers at least {floor:.0%} under every plausible truth with {models}."
+        text = (
+            f"the interval for the RMST covers at least {floor:.0%} under every plausible truth with "
+            f"{models}."
+        )
     else:
         verb = "is shown to cover" if len(unsettled) else "covers"
         text = f"no model's interval for the RMST {verb} {floor:.0%} under every plausible truth."
@@ -176,8 +189,8 @@ def _twisted(rivals: Sequence[Rival], horizon: float, result: Result, table: pd.
         return number(np.atleast_2d(rival.values[quantity])[0, -1])
 
     yield (
-        f"The data cannot show what happens after they end. Under {base.family}, the {result.words(estimand)} "
-        f"is {value(base)}."
+        f"The data cannot show what happens after they end. Under {base.family}, the "
+        f"{result.words(estimand)} is {value(base)}."
     )
     for rival in twisted:
         cell = cells.loc[rival.label]
@@ -240,7 +253,8 @@ def _heat_maps(result: Result, plausible: Sequence[str], horizon: float) -> Iter
             }.items():
                 caption = (
                     f"The {measure} of the {result.words(name)}, for each truth and each model fitted to it. "
-                    f"Paler is better. A cell is from {replicates_words(result)}, and Monte Carlo SEs are up to {error}."
+                    f"Paler is better. A cell is from {replicates_words(result)}, and Monte Carlo SEs are "
+                    f"up to {error}."
                 )
                 yield Picture(f"heat-map-{measure}-{name}", caption, plot("heat_map", result, name, measure))
 
