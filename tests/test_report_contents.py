@@ -233,6 +233,8 @@ def test_labels_fill_in_coordinates():
     labels = {"rmst": "RMST to {1} for {0}", "p": "rate", "p[2]": "the last rate"}
     assert Estimand("rmst", ("a", "5")).words(labels) == "RMST to 5 for a"
     assert [Estimand("p", (own,)).words(labels) for own in "12"] == ["rate[1]", "the last rate"]
+    alike = run(lambda rng: ({}, {"a": 0, "b": 0}), lambda: {"a": 1, "b": 2}, 2, labels={"a": "x", "b": "x"})
+    assert alike.table("bias").shown["Estimand"].tolist() == ["x (a)", "x (b)"]
     with pytest.raises(misspec.InputError, match="Labels look like"):
         misspec.Study(normal_sample, {"t": t_interval}, labels={"mu": 1})
 

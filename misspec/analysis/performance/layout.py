@@ -57,6 +57,7 @@ SHARES = {
 }
 """The measures that are shown as per cents. `share` is for any other proportion."""
 _ALREADY_PER_CENT = ("se_error", "relative_precision")
+_SUBJECTS = ("estimand", "method")
 _CHOICES = {
     "point": "point estimate",
     "against": "scored against",
@@ -157,7 +158,39 @@ def _left_out(long: pd.DataFrame, keys: Sequence[str]) -> list[str]:
     fits = [name for name in (*keys, "method") if name not in _CHOICES]
     totals = long.groupby(fits, dropna=False)[list(LEFT_OUT)].max().sum()
     parts = [f"{int(totals[name]):,} {words}" for name, words in _STATUS_WORDS.items() if totals[name]]
-    return [f"Answers that were not ok: {', '.join(parts)}."] if parts else []
+    scope = ", in the subgroups with most" if "subgroup" in keys and long["subgroup"].nunique() > 1 else ""
+    return [f"Answers that were not ok{scope}: {', '.join(parts)}."] if parts else []
+
+
+def _labels(long: pd.DataFrame, keys: Sequence[str], words: Callable[[str], str]) -> pd.DataFrame:
+    """What a reader sees of each row's keys, method and measure."""
+    columns = {name: list(map(label, long[name].tolist())) for name in [*keys, "method"]}
+    columns[TITLE] = list(map(measure_title, long["measure"], long.get(TITLE, [""] * len(long))))
+    if "estimand" in columns:
+        columns["estimand"] = list(map(words, columns["estimand"]))
+    return pd.DataFrame(columns, dtype=object)
+
+
+def _caption(caption: str, shared: Mapping[str, str], headers: Mapping[str, str]) -> str:
+    """With whatever all the rows share. A caption that is given names its own estimand and method."""
+    named = [name for name in shared if name in _CHOICES or (name in _SUBJECTS and not caption)]
+    values = [f"{headers[name]} = {shared[name]}" for name in shared if name not in (*_CHOICES, *_SUBJECTS)]
+    sentences = [caption, *(f"{headers[name]}: {shared[name]}." for name in named)]
+    sentences += [f"Throughout, {', '.join(values)}."] if values else []
+    return " ".join(filter(None, sentences))
+
+
+def _body(
+    long: pd.DataFrame, lines: np.ndarray, columns: np.ndarray
+) -> tuple[list[list[str | Noted]], np.ndarray]:
+    """The cells, and each line's count of replicates. A cell that has fewer says so in its note."""
+    counts = long["replicates"].to_numpy(int)
+    most = np.zeros(lines.max() + 1, int)
+    np.maximum.at(most, lines, counts)
+    body: list[list[str | Noted]] = [[""] * (columns.max() + 1) for _ in most]
+    for line, column, (text, note), count in zip(lines, columns, _cells(long), counts, strict=True):
+        body[line][column] = noted(text, note, counted(count, "replicate") if count != most[line] else "")
+    return body, most
 
 
 def side_by_side(
@@ -166,43 +199,28 @@ def side_by_side(
     """`keys` tell rows apart, beside the estimand and the method. What all rows share goes in the caption."""
     if long.empty:
         return Table(pd.DataFrame(), caption)
-    keys = list(
-        dict.fromkeys([*(n for n in ["estimand"] if n in long), *keys, *(n for n in _CHOICES if n in long)])
-    )
-    titles = list(map(measure_title, long["measure"], long.get(TITLE, [""] * len(long))))
-    texts = pd.DataFrame(
-        {name: list(map(label, long[name].tolist())) for name in [*keys, "method"]}, dtype=object
-    )
-    texts[TITLE] = titles
-    if "estimand" in texts:
-        texts["estimand"] = texts["estimand"].map({own: words(own) for own in texts["estimand"].unique()})
-    headers = {name: capitalised(_CHOICES.get(name, name)) for name in ("estimand", "method", *_CHOICES)}
-    headers = {name: words(name) for name in keys} | headers | {TITLE: "Measure"}
+    keys = [name for name in ("estimand", *keys, *_CHOICES) if name in long]
+    texts = _labels(long, keys, words)
+    headers = {name: words(name) for name in keys} | {TITLE: "Measure"}
+    headers |= {name: capitalised(_CHOICES.get(name, name)) for name in (*_SUBJECTS, *_CHOICES)}
 
     differing = [name for name in keys if texts[name].nunique() > 1]
     down, across = _arrangement(differing, texts["method"].nunique(), texts[TITLE].nunique())
-    shared = [name for name in (*keys, "method") if name not in (*down, *across)]
+    shared = {name: texts[name].iloc[0] for name in (*keys, "method") if name not in (*down, *across)}
     lines, row_labels = _places(texts, down)
     columns, column_labels = _places(texts, across)
-
-    cells = _cells(long)
-    counts = long["replicates"].to_numpy(int)
-    most = np.zeros(len(row_labels), int)
-    np.maximum.at(most, lines, counts)
-    body: list[list[str | Noted]] = [[""] * len(column_labels) for _ in row_labels]
-    for line, column, (text, note), count in zip(lines, columns, cells, counts, strict=True):
-        body[line][column] = noted(text, note, counted(count, "replicate") if count != most[line] else "")
+    body, counts = _body(long, lines, columns)
 
     header: list[Header] = [headers[name] for name in down]
     header += [own[0] if len(own) == 1 else (own[0], own[1]) for own in column_labels]
     rows = [[*labels, *own] for labels, own in zip(row_labels, body, strict=True)]
     notes = ["Monte Carlo SEs are in brackets."]
-    if len(set(most[most > 0])) > 1:
+    if len(set(counts[counts > 0])) > 1:
         header.append(REPLICATES)
-        rows = [[*row, f"{count:,}"] for row, count in zip(rows, most, strict=True)]
+        rows = [[*row, f"{count:,}"] for row, count in zip(rows, counts, strict=True)]
     else:
-        unless = ", unless its note says otherwise" * bool(((counts > 0) & (counts < most.max())).any())
-        notes.append(f"Each cell has {counted(most.max(), 'replicate')}{unless}.")
-    fixed = [f"{headers[name]}: {texts[name].iloc[0]}." for name in shared if not caption or name in _CHOICES]
+        has_fewer = long["replicates"].between(1, counts.max() - 1).any()
+        unless = ", unless its note says otherwise" if has_fewer else ""
+        notes.append(f"Each cell has {counted(counts.max(), 'replicate')}{unless}.")
     notes += _left_out(long, keys)
-    return Table(frame_of(header, rows), " ".join(filter(None, [caption, *fixed])), notes, len(down))
+    return Table(frame_of(header, rows), _caption(caption, shared, headers), notes, len(down))

@@ -1,5 +1,6 @@
 """A study's estimates with what is needed to read them, apart from the code that made them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -60,9 +61,16 @@ class Scores:
         """The words that the study gave for any of its estimands and scenario names."""
         return {}
 
+    @cached_property
+    def _estimand_words(self) -> dict[str, str]:
+        """Estimands that were given the same words keep their labels too, or their rows would merge."""
+        found = {name: element.words(self.labels) for name, element in self.elements.items()}
+        uses = Counter(found.values())
+        return {name: words if uses[words] == 1 else f"{words} ({name})" for name, words in found.items()}
+
     def words(self, name: str) -> str:
         """What a reader sees for an estimand, or for the name of a scenario's value."""
-        return self.elements.get(name, Estimand(name)).words(self.labels)
+        return self._estimand_words.get(name) or Estimand(name).words(self.labels)
 
     def describe_scenario(self, row: Mapping[str, Any], names: Sequence[str] | None = None) -> str:
         names = self.varying if names is None else names

@@ -62,7 +62,8 @@ def _troubles(result: Scores, most: int) -> list[_Trouble]:
     fit = estimates.groupby([*result.scenario_names, "replicate", "method"], dropna=False).ngroup()
     rows = estimates[["method", "estimand", "status", "reason"]].assign(fit=fit, size=np.bincount(fit)[fit])
     groups = rows[rows["status"] != "ok"].groupby(["status", "reason"])
-    return [_Trouble(*key, groups.get_group(key)) for key in groups["fit"].nunique().nlargest(most).index]
+    commonest = groups["fit"].nunique().nlargest(most).index
+    return [_Trouble(status, reason, groups.get_group((status, reason))) for status, reason in commonest]
 
 
 def _trouble_line(result: Scores, trouble: _Trouble) -> str:

@@ -232,7 +232,9 @@ class Verdicts:
 
     def _rankings(self) -> Iterator[str]:
         result = self._result
-        cells = result.evidence[(result.evidence["measure"] == "rmse") & result.evidence["value"].notna()]
+        cells = result.evidence[
+            (result.evidence["measure"] == "rmse") & np.isfinite(result.evidence["value"])
+        ]
         subjects = {result.family_words(name): own for name, own in result.families.items()}
         if len(subjects) > _MOST_RANKINGS:
             subjects = {f"the {len(result.estimands):,} estimands": result.estimands}

@@ -185,9 +185,8 @@ class Commentary:
         chosen = {"n": result.scenarios["n"].max(), "censoring": result.scenarios["censoring"].iloc[-1]}
         first = chosen | {"censoring": result.scenarios["censoring"].iloc[0]}
         rows = result.select(result.performance(["relative_bias", "coverage"]), estimand="median", **first)
-        caption = f"Median survival under each model ({result.describe_scenario(first, list(first))})."
         findings = [*_lead(result), *_claims(result)]
-        tables = [result.side_by_side(rows, caption), self._curve_errors(result)]
+        tables = [result.side_by_side(rows, "Median survival under each model."), self._curve_errors(result)]
         main = Section(
             "What a wrong likelihood does", findings, tables=tables, pictures=self._pictures(result, chosen)
         )

@@ -23,20 +23,17 @@ _LONGEST_SOURCE = 200  # lines
 _MOST_LINES = 40  # of one role in a model
 
 
-def own_words(function: Any) -> str:
-    """What a function says about itself, as one paragraph: its `description`, or its docstring."""
+def _paragraphs(function: Any) -> list[str]:
+    """What a function says about itself: its `description`, or its docstring."""
     function = unwrapped(function)
-    if isinstance(text := getattr(function, "description", None), str):
-        return text
-    return " ".join((inspect.getdoc(function) or "").split())
+    text = getattr(function, "description", None)
+    text = text if isinstance(text, str) else inspect.getdoc(function) or ""
+    return [" ".join(paragraph.split()) for paragraph in text.split("\n\n")]
 
 
 def summary_line(function: Any) -> str:
-    """Its `description`, or the first paragraph of its docstring, as a sentence. It may be empty."""
-    function = unwrapped(function)
-    text = getattr(function, "description", None)
-    if not isinstance(text, str):
-        text = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
+    """The first of those paragraphs, as a sentence. It may be empty."""
+    text = _paragraphs(function)[0]
     return text if not text or text.endswith((".", "?", "!")) else f"{text}."
 
 
@@ -80,7 +77,7 @@ def of_function(function: Any) -> Description:
 def of_generator(generate: Callable[..., Any], context: Context) -> Description:
     """With the scenario values that it takes, and the sizes of what it gave in the pilot's first data set."""
     return of_function(generate) | {
-        "words": own_words(generate),
+        "words": " ".join(_paragraphs(generate)),
         "takes": list(Signature(generate, skip=1).pick(context.settings)),
         "data": {str(name): _size(value) for name, value in context.pilot.data[0].items()},
     }

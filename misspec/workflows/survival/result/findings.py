@@ -42,23 +42,23 @@ def _answer(fit: "SurvivalFit") -> str:
     if not others:
         return f"{subject} is {spelt_out(areas.iloc[0])}{first and ' for '}{first}."
     clauses: list[str] = []
+    unsettled = []
     differences = _rows(fit.headline, fit.preferred, "rmst_difference", fit.horizon)
     for other, (_, row) in zip(others[:_MOST_LED], differences.iterrows(), strict=False):
-        turned = {"median": -row["median"], "lower": -row["upper"], "upper": -row["lower"]}
-        is_shorter = row["median"] < 0
-        ending = f" for {other}" + f" than for {first}" * (not clauses)
-        clauses.append(
-            f"shorter by {spelt_out(turned, ending)}" if is_shorter else f"longer by {spelt_out(row, ending)}"
-        )
+        ending = f" for {other}" if clauses else f" for {other} than for {first}"
+        if row["median"] < 0:
+            turned = {"median": -row["median"], "lower": -row["upper"], "upper": -row["lower"]}
+            clauses.append(f"shorter by {spelt_out(turned, ending)}")
+        else:
+            clauses.append(f"longer by {spelt_out(row, ending)}")
+        unsettled += [other] if row["lower"] <= 0 <= row["upper"] else []
     text = f"{subject} is {in_words(clauses)}."
     if len(others) == 1:
-        both = (_estimate(areas.loc[own]).partition(" ")[0] for own in (others[0], first))
-        is_open = bool(differences["lower"].iloc[0] <= 0 <= differences["upper"].iloc[0])
-        text += (
-            " That is {} against {}".format(*both)
-            + ", but the data leave open which is longer" * is_open
-            + "."
-        )
+        own, base = (_estimate(areas.loc[name]).partition(" ")[0] for name in (others[0], first))
+        text += f" That is {own} against {base}."
+    if unsettled:
+        whose = f" for {in_words(unsettled)}" if len(others) > 1 else ""
+        text += f" The data leave the sign of the difference open{whose}."
     if len(others) > _MOST_LED:
         text += f" The tables have {counted(len(others) - _MOST_LED, 'more difference')}."
     return text
