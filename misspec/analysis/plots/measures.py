@@ -196,9 +196,10 @@ def heat_map(
         measure_of(result, measure, estimand) + " (%)" * (is_narrow and measure in SHARES)
         for measure in measures
     ]
-    figure, axes = panels(
-        titles, "method", ", ".join(map(result.words, result.varying)), 1, max(height_of_rows(rows) + 0.5, 2)
-    )
+    y_label = result.words(result.varying[0]) if len(result.varying) == 1 else ""
+    figure, axes = panels(titles, "method", y_label, 1, max(height_of_rows(rows) + 0.5, 2), stretch=False)
+    is_crowded = len(methods) * max(map(len, methods)) > CHARACTERS * 0.7
+    slant: Look = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     for axis, measure in zip(axes, measures, strict=True):
         chosen = table.assign(row=names)[table["measure"] == measure]
         grid = (
@@ -222,12 +223,5 @@ def heat_map(
                 color="white" if abs(norm(value) - 0.5) > 0.3 else INK,
             )
         label_rows(axis, rows)
-        axis.set_xticks(
-            range(len(methods)),
-            [wrapped(name, 20, 3) for name in methods],
-            rotation=35,
-            ha="right",
-            rotation_mode="anchor",
-            fontsize=8,
-        )
+        axis.set_xticks(range(len(methods)), [wrapped(name, 20, 3) for name in methods], fontsize=8, **slant)
     return figure

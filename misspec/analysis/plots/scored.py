@@ -1,5 +1,6 @@
 """What the figures of performance measures share: their rows, their axes and their points."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from misspec.analysis.performance.layout import SHARES, measure_words
 from misspec.analysis.performance.scores import Scores
-from misspec.analysis.plots.style import GREY, INK, Look, looks, wrapped
+from misspec.analysis.plots.style import CHARACTERS, GREY, INK, Look, looks, wrapped
 from misspec.analysis.tables import label
 from misspec.errors import InputError, as_list, check_choice, check_kind, listing
 
@@ -20,6 +21,7 @@ REACH = 1.96
 IDEAL: Look = {"color": GREY, "linewidth": 0.9, "linestyle": "--", "zorder": 1}
 _IN_DOUBT: Look = {"color": INK, "marker": "o", "markerfacecolor": "white", "linestyle": ""}
 _MOST_TICKS = 8
+_NARROWEST_TICK = 6  # characters
 _APART = 0.012  # of an axis, between the points of two methods
 
 
@@ -74,14 +76,22 @@ def measure_axis(axis: Axis, measure: str) -> None:
 def places_along(axis: Axes, values: pd.Series) -> dict[Any, float]:
     """Where each of a scenario's values goes on an x axis, which gets their ticks."""
     distinct = list(values.unique())
+    room = 0.85 * CHARACTERS / getattr(axis.get_gridspec(), "ncols", 1)
     if not pd.api.types.is_numeric_dtype(values) or pd.api.types.is_bool_dtype(values) or values.isna().any():
         step = len(distinct) // _MOST_TICKS + 1
-        axis.set_xticks(range(0, len(distinct), step), [wrapped(label(v), 12) for v in distinct[::step]])
+        shown = distinct[::step]
+        names = [wrapped(label(value), max(int(room / len(shown)), _NARROWEST_TICK)) for value in shown]
+        axis.set_xticks(range(0, len(distinct), step), names)
         axis.set_xlim(-0.4, len(distinct) - 0.6)
         return {value: place for place, value in enumerate(distinct)}
     distinct.sort()
-    if len(distinct) <= _MOST_TICKS and (np.diff(distinct) > np.ptp(distinct) / 8).all():
-        axis.set_xticks(distinct, [f"{value:g}" for value in distinct])
+    names = [f"{value:g}" for value in distinct]
+    needed = [(len(left) + len(right)) / 2 for left, right in itertools.pairwise(names)]
+    if (
+        len(distinct) <= _MOST_TICKS
+        and (np.diff(distinct) * room > np.multiply(needed, np.ptp(distinct))).all()
+    ):
+        axis.set_xticks(distinct, names)
     return {value: float(value) for value in distinct}
 
 

@@ -144,15 +144,15 @@ def reconstruction(rebuilt: Any) -> Figure:
     """A digitised curve's points, and the Kaplan-Meier curve of the patients rebuilt from them."""
     if not hasattr(rebuilt, "patients"):
         raise InputError("This figure needs the result of `misspec.reconstruct`.")
-    figure, (axis,) = panels([""], "time", "survival", height=2.8)
+    figure, (axis,) = panels([""], "time", "survival", height=2.4)
     colours = colours_of(list(rebuilt.arms))
     for arm, own in rebuilt.arms.items():
-        axis.plot(own.curve["time"], own.curve["survival"], ".", color=colours[arm], alpha=0.6)
+        axis.plot(own.curve["time"], own.curve["survival"], "o", color=colours[arm], markersize=3.5)
         times = np.array([0, *own.rebuilt.times, own.patients["time"].max()])
-        axis.step(times, own.rebuilt.survival_at(times), where="post", color=INK, linewidth=0.8)
+        axis.step(times, own.rebuilt.survival_at(times), where="post", color=INK, linewidth=0.6)
     axis.set_ylim(0, 1.02)
     given = [
-        (arm or "published", {"color": colour, "marker": ".", "linestyle": ""})
+        (arm or "published", {"color": colour, "marker": "o", "linestyle": ""})
         for arm, colour in colours.items()
     ]
     legend(figure, [*given, ("rebuilt", OBSERVED)])
