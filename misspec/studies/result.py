@@ -102,22 +102,27 @@ class Result(Characteristics, Reportable):
             )
         return int(chosen.index[0]) if len(chosen) else 0
 
-    def replay(self, replicate: int, method: str | None = None, **scenario: Any) -> xr.DataTree:
-        """One fit as an ArviZ object, with its data.
-
-        Its group `estimates` repeats the fit's rows, recomputed.
-        """
+    def refit(self, replicate: int, method: str, /, **scenario: Any) -> xr.DataTree:
+        """For figures: `replay` without its group `estimates`, which takes a second fit."""
         runner, index = self._runner("replay a replicate"), self._scenario_index(scenario)
         check_count("The replicate", replicate, 0, 2**62)
-        if method is None:
-            method = self.methods[0] if len(self.methods) == 1 else ""
         check_choice("method", method, runner.methods)
         simulator = runner.simulator(index)
         replicates = simulator.simulate([replicate])
         if replicates.dropped:
             raise InputError(f"Replicate {replicate} was dropped: {replicates.dropped[replicate].reason}.")
         with runner.working():
-            tree = sample_of(fit_many(runner.methods[method], simulator.batch(replicates))).datatree()
+            return sample_of(fit_many(runner.methods[method], simulator.batch(replicates))).datatree()
+
+    def replay(self, replicate: int, method: str | None = None, **scenario: Any) -> xr.DataTree:
+        """One fit as an ArviZ object, with its data.
+
+        Its group `estimates` repeats the fit's rows, recomputed.
+        """
+        if method is None:
+            method = self.methods[0] if len(self.methods) == 1 else ""
+        tree = self.refit(replicate, method, **scenario)
+        runner, index = self._runner("replay a replicate"), self._scenario_index(scenario)
         rows = runner.run(Task(index, np.array([replicate]), (method,))).table.to_pydict()
         shown = [name for name in rows if name not in ("scenario", "replicate", "method", DATA_COLUMN)]
         tree["estimates"] = xr.Dataset({name: ("estimand", rows[name]) for name in shown})
@@ -235,7 +240,7 @@ class Result(Characteristics, Reportable):
         return study_screen(self, self.sections, *self._to_be_said())
 
     def _report(self) -> Report:
-        replay = self.replay if self._live else None
+        replay = self.refit if self._live else None
         return study_report(self, self.record, self.sections, *self._to_be_said(), replay)
 
     def _write_tables(self, folder: Path) -> None:

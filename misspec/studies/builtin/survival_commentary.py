@@ -163,8 +163,8 @@ class Commentary:
             ),
             Picture(
                 "posteriors",
-                f"The posterior of the median under each likelihood, for one data set of each law ({where}).",
-                plot("posteriors", result, "median", **chosen),
+                "The posterior of the median under each likelihood, for one data set of the first scenario.",
+                plot("posteriors", result, "median", **result.one_scenario()),
             ),
             Picture(
                 "zip",

@@ -75,7 +75,7 @@ def sampler_section(comparison: Result) -> Section:
         Picture(
             "trace",
             "The Metropolis-Hastings chains of the Weibull model, on the first data set.",
-            lambda: plot("trace", comparison.replay(0, _TRACED))(),
+            lambda: plot("trace", comparison.refit(0, _TRACED))(),
         ),
     ]
     return Section("Samplers", [_claim(means)], tables=[_table(means)], pictures=pictures)
