@@ -12,7 +12,7 @@ import pandas as pd
 from misspec.analysis.typesetting import Grid, lines_of
 
 _NOTEBOOK_ROWS = 200
-_MOST_UNFOLDED = 16  # rows, in a report
+_MOST_UNFOLDED = 18  # rows, in a report
 _TEXT_WIDTH = 120
 NO_MATHS = "tex2jax_ignore mathjax_ignore"
 """The classes that stop a notebook from reading dollar signs as mathematics."""

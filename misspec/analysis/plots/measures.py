@@ -148,7 +148,7 @@ def zip_plot(result: Scores, estimand: str | None = None, **scenario: Any) -> Fi
             rows["lower"] - rows["truth"],
             rows["upper"] - rows["truth"],
             colours,
-            linewidth=0.6,
+            linewidth=min(2, 0.4 + 30 / len(rows)),
         )
         axis.axvline(0, color=INK, linewidth=0.8)
         axis.axhline(100 * result.level, color=GREY, linestyle="--", linewidth=0.8)

@@ -139,7 +139,9 @@ def overview(
         measure_axis(axis.xaxis, measure)
     label_rows(axes[0], list(rows), 30, step)
     entries = key_of(result, table)[len(methods) if is_by_method else 0 :]
-    if not is_detailed and any(measure.endswith("coverage") for measure in measures):
+    if is_detailed:
+        entries.append(("95% Monte Carlo interval", {"color": GREY, "linewidth": 1.1}))
+    elif any(measure.endswith("coverage") for measure in measures):
         entries.append(("Monte Carlo noise", _NOISE | {"linewidth": 7}))
     legend(figure, entries)
     return figure
