@@ -1,6 +1,6 @@
 """The `replication` study, after chapters 2 and 4 of Huijia Yu, Bayesian Reproducibility (2018)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,9 @@ import pandas as pd
 from scipy.special import expit
 
 from misspec.analysis.performance.findings import withheld
-from misspec.analysis.performance.scores import cell_text
 from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table, number
+from misspec.analysis.report.verdicts import Verdicts
+from misspec.analysis.tables import with_error
 from misspec.definitions.selection import Significance
 from misspec.errors import as_list, check_count, check_number, known_options
 from misspec.models import sites as models
@@ -27,7 +27,11 @@ _TRIES, _ROUNDS = 64, 200
 def generate(
     rng: np.random.Generator, mu: float, sigma: float, sites: int, n: int, alpha: float
 ) -> tuple[dict[str, Any], dict[str, float]] | None:
-    """Sites with binary outcomes at x = -1 and 1, redrawn until one site's log odds ratio is significant."""
+    """Sites with binary outcomes at x = -1 and 1, redrawn until one site's log odds ratio is significant.
+
+    The sites' effects are normal, with mean mu and SD sigma. Each has n outcomes, and reports its estimate
+    and standard error. The test is two-sided, at level alpha.
+    """
     test, each = Significance(alpha), n // 2
     chances = expit(np.outer([-1, 1], rng.normal(mu, sigma, sites)))
     for tries in (1, *[_TRIES] * _ROUNDS):
@@ -40,38 +44,47 @@ def generate(
     return None
 
 
-def _side_by_side(result: Result, long: pd.DataFrame, caption: str) -> Table:
-    cells = long.assign(
-        cell=list(map(cell_text, long.to_dict("records"))), scenario=result.scenario_texts(long)
-    )
-    wide = cells.pivot(index="scenario", columns="method", values="cell")
-    return Table(wide.loc[cells["scenario"].unique(), result.methods].reset_index(), caption)
+def _errors(rows: pd.DataFrame) -> str:
+    """The least and the greatest RMSE in one scenario, with whose they are."""
+    ends = (rows.loc[place] for place in dict.fromkeys([rows["value"].idxmin(), rows["value"].idxmax()]))
+    return " to ".join(f"{with_error(row['value'], row['mcse'])} with {row['method']}" for row in ends)
+
+
+def _findings(result: Result, rmse: pd.DataFrame) -> Iterator[str]:
+    """With no effect, and with the largest at its least and its most varied between sites."""
+    firm = rmse[rmse["caveat"] == ""].dropna(subset="value")
+    null = firm[firm["mu"] == 0].set_index("method")
+    if {"naive", "full"} <= set(null.index):
+        naive, full = (with_error(*null.loc[name, ["value", "mcse"]]) for name in ("naive", "full"))
+        yield (
+            "When there is no effect, but one site was singled out for its significance, naive pooling has a "
+            f"root mean squared error (RMSE) of {naive}. The full model, which allows for no effect, has "
+            f"{full}. Monte Carlo SEs are in brackets."
+        )
+    real = firm[(firm["mu"] != 0) & (firm["mu"] == firm["mu"].max())]
+    ends = real[real["sigma"].isin([real["sigma"].min(), real["sigma"].max()])]
+    for (mu, sigma), rows in ends.groupby(["mu", "sigma"]):
+        yield (
+            f"With an effect of {mu:g} whose SD between sites is {sigma:g}, the RMSE runs from "
+            f"{_errors(rows)}."
+        )
+    yield from withheld("the RMSE", rmse["caveat"])
+    yield from Verdicts(result).findings[:1]
 
 
 def commentary(result: Result) -> list[Section]:
-    rmse, coverage = result.performance("rmse", point="median"), result.performance("coverage")
-    findings = []
-    for is_null, rows in rmse[rmse["caveat"] == ""].dropna(subset="value").groupby(rmse["mu"] == 0):
-        means = rows.groupby("method", sort=False)["value"].mean().sort_values()
-        where = "With no effect" if is_null else "With a real effect, on average over its scenarios"
-        findings.append(
-            f"{where}, the RMSE runs from {number(means.iloc[0], 2)} ({means.index[0]}) to "
-            f"{number(means.iloc[-1], 2)} ({means.index[-1]})."
-        )
-    findings += withheld("the RMSE", rmse["caveat"])
-    tables = [
-        _side_by_side(result, rmse, "RMSE of the posterior median of mu (Monte Carlo SE)."),
-        _side_by_side(result, coverage, f"Coverage of the {100 * result.level:g}% set (Monte Carlo SE)."),
-    ]
-    pictures = [
-        Picture(
-            f"{measure}-mu",
-            f"The {measure} of mu. Black bars are 95% Monte Carlo intervals.",
-            plot("lollipop", result, measure, "mu"),
-        )
-        for measure in ("bias", "coverage")
-    ]
-    return [Section("Errors and coverage", findings[::-1], tables=tables, pictures=pictures)]
+    rmse = result.performance("rmse", point="median").drop(columns="point")
+    level = f"{100 * result.level:g}%"
+    table = result.side_by_side(
+        pd.concat([rmse, result.performance("coverage")]),
+        f"RMSE of the posterior median of the effect, and coverage of its {level} set.",
+    )
+    caption = (
+        f"The RMSE of each model's posterior median, and the coverage of its {level} set. Bars are 95% Monte "
+        "Carlo intervals."
+    )
+    picture = Picture("errors", caption, plot("overview", result, ["rmse", "coverage"], point="median"))
+    return [Section("Errors and coverage", list(_findings(result, rmse)), tables=[table], pictures=[picture])]
 
 
 @known_options
@@ -112,5 +125,6 @@ def replication_study(
         level=level,
         title="Discovery and replication",
         aims="To see how well an effect is pooled when one site was singled out for its significance.",
+        labels={"mu": "effect", "sigma": "SD between sites"},
         commentary=commentary,
     )

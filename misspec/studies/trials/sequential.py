@@ -13,8 +13,9 @@ from misspec.errors import InputError, as_list, check_choice, listing
 from misspec.inference.arguments import Signature
 from misspec.inference.batch import Batch, Context
 from misspec.inference.posterior.outcomes import Failure, Outcome
+from misspec.studies.methods.describing import Description, summary_line
 from misspec.studies.methods.method import as_method
-from misspec.studies.methods.protocol import BaseMethod, Estimable, Estimator, MethodLike, summary_line
+from misspec.studies.methods.protocol import BaseMethod, Estimable, Estimator, MethodLike
 from misspec.studies.scoring import effort_for
 from misspec.studies.trials.looks import CUTS, UNITS, Cut, Look, check_rows, row_count
 from misspec.studies.trials.stopping import Judged
@@ -49,22 +50,23 @@ class Sequential(BaseMethod):
     base: BaseMethod
     looks: Looks
     cut: str | Cut
-    rules: Design
+    design: Design = field()  # required here, though other methods have none
     stops_for_success: bool = True
     """If not, `peak_probability` is known for a stricter threshold than the design's."""
-
-    def __post_init__(self) -> None:
-        self.design = self.rules
 
     def describe(self) -> str:
         unit = f" {UNITS[self.cut]}" if isinstance(self.cut, str) else ""
         when = (
-            f"{len(self.rules.success)} times"
+            f"{len(self.design.success)} times"
             if callable(self.looks)
             else f"at {listing(map(label, self.looks))}{unit}"
         )
-        how = "" if isinstance(self.cut, str) else f" ({summary_line(self.cut).rstrip('.')})"
-        return f"{self.base.describe()} The trial is analysed {when}{how}. {self.rules.describe()}"
+        cut = "" if isinstance(self.cut, str) else summary_line(self.cut).rstrip(".")
+        how = f" ({cut})" if cut else ""
+        return f"{self.base.describe()} The trial is analysed {when}{how}. {self.design.describe()}".lstrip()
+
+    def descriptions(self, context: Context) -> list[Description]:
+        return self.base.descriptions(self._contexts(context)[-1])
 
     def _looks(self, context: Context) -> list[Look]:
         def made() -> list[Look]:
@@ -74,8 +76,8 @@ class Sequential(BaseMethod):
                 else self.looks
             )
             values = _checked_looks(given, self.cut)
-            if len(values) != len(self.rules.success):
-                raise InputError(f"There are {len(values)} looks, and rules for {len(self.rules.success)}.")
+            if len(values) != len(self.design.success):
+                raise InputError(f"There are {len(values)} looks, and rules for {len(self.design.success)}.")
             return [Look(value, self.cut, context.settings) for value in values]
 
         return context.choices.once((self, "looks"), made)
@@ -115,7 +117,7 @@ class Sequential(BaseMethod):
 
     def _at_look(self, number: int, seen: Batch, known: Estimable) -> Iterator[Judged | Failure]:
         """Each trial's verdict, from more draws for as long as it is too close to call."""
-        rules = [rule for _, rule in (*self.rules.success[number], *self.rules.futility[number])]
+        rules = [rule for _, rule in (*self.design.success[number], *self.design.futility[number])]
         usual = seen.extra_effort
         ample = max(effort_for(rules) // seen.context.effort, usual)
         efforts = sorted({usual, *(ample * effort for effort in EXTRA_EFFORTS)})
@@ -125,7 +127,7 @@ class Sequential(BaseMethod):
                 if isinstance(outcome, Failure):
                     yield outcome
                 elif len(outcome):
-                    judged = Judged.of(outcome, self.rules, number, known, seen.context.level)
+                    judged = Judged.of(outcome, self.design, number, known, seen.context.level)
                     is_open = (judged.is_close & (effort < efforts[-1])) | (
                         judged.is_far_out & (effort < ample)
                     )
@@ -146,7 +148,9 @@ class Sequential(BaseMethod):
                     continue
                 fits, succeeds = found.fits, found.success & self.stops_for_success
                 stops = succeeds | found.futility | is_last
-                peaks = trials.raise_peaks(fits.ids, 1 - (1 - found.leading) / self.rules.tail_shares[number])
+                peaks = trials.raise_peaks(
+                    fits.ids, 1 - (1 - found.leading) / self.design.tail_shares[number]
+                )
                 trials.doubt(fits.ids[~stops], fits.columns["reason"][~stops], number)
                 if stops.any():
                     ids = fits.ids[stops].tolist()
