@@ -236,7 +236,7 @@ def impossible(y):
         (lambda: Study(normal_sample, {"t": t_interval}, nulls={"mu": [0, 1]}), "one number for each"),
         (lambda: Study(normal_sample, {"t": t_interval}, 5), "Scenarios are a dict"),
         (lambda: Study(normal_sample, {"t": t_interval}).run(seed=np.random.default_rng(1)), "seed must be"),
-        (lambda: Study(normal_sample, {"t": t_interval}).run(mcse=0.01), "looks like"),
+        (lambda: Study(normal_sample, {"t": t_interval}).run(mcse=0.01), "must be a dict"),
         (lambda: Study(normal_sample, {"t": t_interval}).run(executor=4), "Dask client"),
         (lambda: run(normal_sample, t_interval).data(-1), "whole number"),
     ],

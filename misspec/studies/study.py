@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 
-from misspec.analysis.performance.measures import MEASURES
 from misspec.analysis.posterior.sets import IntervalKind
 from misspec.analysis.report.document import Section, versions
 from misspec.definitions.rules import Decisions, decisions_record
@@ -27,7 +26,8 @@ from misspec.studies.methods.describing import summary_line
 from misspec.studies.methods.method import as_method
 from misspec.studies.methods.protocol import MethodLike
 from misspec.studies.result import Live, Result
-from misspec.studies.run.execution import Execution, Options
+from misspec.studies.run.execution import Execution
+from misspec.studies.run.options import Options
 from misspec.studies.run.rows import RESERVED_NAMES
 from misspec.studies.run.runner import Runner
 from misspec.studies.scenarios import Scenario, Scenarios, expand
@@ -143,27 +143,16 @@ class Study:
         scenario stops once all its estimands reach that Monte Carlo SE, and `replicates` is the most it runs.
         A fit that takes over `time_limit` seconds fails.
         """
-        check_count("replicates", replicates, 1, 2**62)
+        options = Options.checked(replicates, workers, executor, mcse, progress)
         check_count("The seed", seed, 0, 2**64 - 1)
         if time_limit != math.inf:
             check_positive("The time limit", time_limit)
-        if workers is not None:
-            check_count("workers", workers, 1, 1024)
-        if executor is not None and not hasattr(executor, "submit"):
-            raise InputError(f"`executor` must be a Dask client, not a {type(executor).__name__}.")
-        if not isinstance(mcse, Mapping | None):
-            raise InputError("`mcse` looks like {'coverage': 0.005}.")
-        for measure, target in (mcse or {}).items():
-            check_choice("measure", measure, MEASURES)
-            check_positive(f"The Monte Carlo SE to reach for {measure}", target)
         store = None if out is None else Store(out)
         runner = Runner(
             self.generate, self.methods, self.scenarios, self.scoring, int(seed), time_limit, bool(store)
         )
         record = self._record(int(seed))
-        run = Execution(
-            runner, record, Options(int(replicates), workers, executor, mcse or {}, progress), store
-        )
+        run = Execution(runner, record, options, store)
         run.run()
         runner.scenarios = self.scenarios
         live = Live(runner, self.commentary, store)

@@ -1,9 +1,8 @@
 """One run of a study, from its preflight to its last batch."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from misspec.inference.compiler.factory import Route
 from misspec.progress import progress_bar
 from misspec.studies.run.descriptions import descriptions
 from misspec.studies.run.finished import FinishedBatches
+from misspec.studies.run.options import Options
 from misspec.studies.run.preflight import Preflight
 from misspec.studies.run.runner import Finished, Runner, Task
 from misspec.studies.run.schedule import Schedule, fits_in
@@ -25,15 +25,6 @@ from misspec.studies.storage.store import Store
 
 _ROW_BYTES = 400  # of the table of estimates, at the peak of putting it together
 _FIRST_STAGE = 100
-
-
-@dataclass
-class Options:
-    replicates: int
-    workers: int | None
-    executor: Any
-    mcse: Mapping[str, float]
-    progress: bool
 
 
 def _too_large(rows: int) -> str:

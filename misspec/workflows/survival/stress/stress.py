@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from misspec.analysis.performance.measures import MEASURES
 from misspec.definitions.family_names import STANDARD_FAMILIES
 from misspec.definitions.population import LifeTable
-from misspec.errors import check_choice, check_count, check_kind, check_positive, known_options
+from misspec.errors import check_count, check_kind, known_options
 from misspec.readers.sources import Source
+from misspec.studies.run.options import Options
 from misspec.workflows.survival.options import Ancillary, Families, Profiles, rounded_down
 from misspec.workflows.survival.plan import Plan, make_plan
 
@@ -63,20 +63,6 @@ def _study(plan: Plan, times: Sequence[float], only_jointly: bool, progress: boo
         labels=labels_of(plan),
         commentary=partial(commentary, real, rivals, horizons),
     )
-
-
-def _check_run_options(
-    replicates: int, workers: int | None, out: object, mcse: Mapping[str, float] | None
-) -> None:
-    """The study would refuse these too, but only after the rival truths had been fitted."""
-    check_count("replicates", replicates, 2, 2**62)
-    if workers is not None:
-        check_count("workers", workers, 1, 1024)
-    check_kind("`out`", out, str | os.PathLike | None, "the path of a folder")
-    check_kind("`mcse`", mcse, Mapping | None, "a dict, such as {'coverage': 0.01}")
-    for measure, target in (mcse or {}).items():
-        check_choice("measure", measure, MEASURES)
-        check_positive(f"The Monte Carlo SE to reach for {measure}", target)
 
 
 @known_options
@@ -131,7 +117,10 @@ def stress(
     by default, and survival at any `times`. The other options are those of `fit` and of `Study.run`.
     """
     options = dict(locals())
-    _check_run_options(replicates, workers, out, mcse)
+    # The study would refuse these too, but only after the rival truths had been fitted.
+    check_count("replicates", replicates, 2, 2**62)
+    check_kind("`out`", out, str | os.PathLike | None, "the path of a folder")
+    Options.checked(replicates, workers, executor, mcse, progress)
     only_jointly = by is False  # that limits the analyst, and not the truths
     plan = make_plan(options | {"by": None if only_jointly else by}, follow_ups=2)
     study = _study(plan, () if times is None else plan.times, only_jointly, progress)
