@@ -94,6 +94,15 @@ def test_every_row_and_the_total_have_their_closed_forms(tmp_path):
     assert "6 shipped variants" in repr(found)
 
 
+@pytest.mark.parametrize(("count", "words"), [(3, "total effect of"), (300, "total log ratio of")])
+def test_a_total_too_large_for_a_per_cent_stays_on_the_log_scale(count, words):
+    counts = {"variant": ["control", "B"] * count, "visitors": 10_000, "conversions": [400, 520] * count}
+    table = pd.DataFrame({"experiment": np.repeat(range(count), 2)} | counts)
+    found = correct(table, prior=EffectPrior((1,), (1,)), progress=False)
+    assert words in str(found)
+    assert misspec.plots.total(found).axes[0].get_xlabel() == f"{words} {count} winners"
+
+
 def test_a_long_total_is_as_wide_as_its_parts():
     table = pd.DataFrame({"lift": np.random.default_rng(0).normal(0, 2**0.5, 20_000), "se": 1, "shipped": 1})
     total = correct(table, prior=EffectPrior((1,), (1,)), progress=False).total

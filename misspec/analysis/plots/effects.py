@@ -300,15 +300,17 @@ def total(correction: Any) -> Figure:
         "naive": (found.naive, found.naive_lower, found.naive_upper),
         "Bayesian": (found.mean, found.lower, found.upper),
     }
+    is_lift = correction.is_ratio and found.reads_as_a_lift
+    what = "log ratio" if correction.is_ratio and not is_lift else "effect"
     figure, (axis,) = panels(
-        [""], f"total effect of {counted(found.count, 'winner')}", height=0.9, stretch=False
+        [""], f"total {what} of {counted(found.count, 'winner')}", height=0.9, stretch=False
     )
     for place, (name, values) in enumerate(answers.items()):
-        middle, lower, upper = np.expm1(values) if correction.is_ratio else values
+        middle, lower, upper = np.expm1(values) if is_lift else values
         axis.hlines(place, lower, upper, _CORRECTIONS[name]["color"])
         axis.plot(middle, place, **_CORRECTIONS[name])
     axis.axvline(0, **_DIAGONAL)
     label_rows(axis, [_TITLES[name] for name in answers])
-    if correction.is_ratio:
+    if is_lift:
         per_cent_axis(axis.xaxis)
     return figure

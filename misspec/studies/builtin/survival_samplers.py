@@ -23,6 +23,7 @@ def _means(comparison: Result) -> pd.DataFrame:
     fits = comparison.estimates.assign(model=lambda own: own["method"].str.split(": ").str[0])
     reference = fits.groupby(["model", "replicate"])[["mean", "sd"]].transform("first")
     fits["gap"] = (fits["mean"] - reference["mean"]).abs() / reference["sd"]
+    fits["ess"] = fits["ess"].mask(fits["sampler"] == "quadrature")
     seconds = comparison.timings.set_index("method").eval("seconds / fits")
     groups = fits.assign(ok=fits["status"] == "ok").groupby("method", sort=False)
     table = groups[["ess", "acceptance", "autocorrelation"]].mean()
@@ -60,7 +61,7 @@ def _table(means: pd.DataFrame) -> Table:
     )
     notes = [
         "Each is a mean over the fits, for a fit's worst parameter. The gap is between a sampler's posterior "
-        "mean of the rate and that of the default, auto."
+        "mean of the rate and that of the default, auto. Quadrature makes no draws, and so has no ESS."
     ]
     header = ["Model", "Sampler", *_HEADERS.values(), "Fits ok"]
     return Table(frame_of(header, rows), "The samplers, on the same censored Weibull data sets.", notes, 2)

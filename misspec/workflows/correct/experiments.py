@@ -73,6 +73,11 @@ class Total:
     are_marked: bool
     """Whether the table says which were shipped. Otherwise they are the significant best."""
 
+    @property
+    def reads_as_a_lift(self) -> bool:
+        """For ratios, whether it is within a hundredfold. Thousands of winners compound far beyond that."""
+        return max(map(abs, (self.lower, self.upper, self.naive_lower, self.naive_upper))) < np.log(100)
+
 
 def shipped_total(
     effects: Effects, is_significant: np.ndarray, race: BestOfK, beliefs: Beliefs, level: float

@@ -83,12 +83,14 @@ def _total(correction: "Correction") -> str:
         else counted(total.count, "significant winner")
     )
     parts = (total.mean, total.lower, total.upper), (total.naive, total.naive_lower, total.naive_upper)
-    if correction.is_ratio:
+    is_lift = correction.is_ratio and total.reads_as_a_lift
+    what = "log ratio" if correction.is_ratio and not is_lift else "effect"
+    if is_lift:
         corrected, naive = ("{:+.1%} ({:+.1%} to {:+.1%})".format(*np.expm1(own)) for own in parts)
     else:
         corrected, naive = (with_interval(*own) for own in parts)
     return (
-        f"Corrected for their selection, the total effect of the {who} is {corrected}, where their own "
+        f"Corrected for their selection, the total {what} of the {who} is {corrected}, where their own "
         f"estimates give {naive}. Brackets have {100 * correction.level:g}% intervals."
     )
 

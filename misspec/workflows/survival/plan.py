@@ -77,6 +77,10 @@ class Plan:
     def with_unit(self, time: float) -> str:
         return f"{time:g} {self.data.unit}" if self.data.unit else f"{time:g}"
 
+    def moment(self, time: float) -> str:
+        """The same for a sentence, where a bare number would not read as a time."""
+        return self.with_unit(time) if self.data.unit else f"time {time:g}"
+
     @cached_property
     def arm_labels(self) -> list[str]:
         covariates = self.data.covariates

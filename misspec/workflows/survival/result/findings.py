@@ -36,7 +36,7 @@ def _answer(fit: "SurvivalFit") -> str:
         return _estimate(row).replace(" (", f"{unit}{ending} ({level} interval ")
 
     areas = _rows(fit.headline, fit.preferred, "rmst", fit.horizon)
-    span = fit.plan.with_unit(fit.horizon) if fit.unit else f"time {fit.horizon:g}"
+    span = fit.plan.moment(fit.horizon)
     subject = f"Mean survival up to {span}, the restricted mean (RMST),"
     first, *others = fit.profiles
     if not others:
@@ -89,7 +89,7 @@ def _against_kaplan_meier(fit: "SurvivalFit", quantity: str) -> Iterator[str]:
     for profile, row in observed[:_MOST_LED].iterrows():
         subject = "RMST" if quantity == "rmst" else "difference in RMST"
         yield (
-            f"Inside follow-up, to {fit.plan.with_unit(inside)}, the "
+            f"Inside follow-up, to {fit.plan.moment(inside)}, the "
             f"{subject}{profile and ' for '}{profile} is {_estimate(modelled.loc[profile])}. Kaplan-Meier, "
             f"with no model, gives {_estimate(row)}."
         )
@@ -141,7 +141,7 @@ def findings(fit: "SurvivalFit") -> Iterator[str]:
     if fit.horizon > fit.plan.known_until:
         ending = "The external data end" if fit.plan.known_until > fit.follow_up else "Follow-up ends"
         yield (
-            f"{ending} at {fit.plan.with_unit(float(number(fit.plan.known_until, 4)))}. Beyond that, each "
+            f"{ending} at {fit.plan.moment(float(number(fit.plan.known_until, 4)))}. Beyond that, each "
             "curve is its family's assumption, which the data cannot check."
         )
     yield from _on_models(fit)

@@ -12,7 +12,7 @@ import pandas as pd
 from misspec.analysis.posterior.draws import WeightedDraws
 from misspec.analysis.posterior.marginals import Marginals, Summary
 from misspec.analysis.posterior.sets import IntervalKind
-from misspec.errors import listing
+from misspec.analysis.tables import in_words
 from misspec.inference.batch import Batch, Context
 from misspec.inference.cache import Cache
 from misspec.inference.posterior.outcomes import Failure, Fits, Outcome
@@ -25,9 +25,9 @@ from misspec.workflows.survival.stress.analyst import DRAWS, Analysed, Analyst
 
 BEST = "best by LOO"
 _RULES = {
-    BEST: "Whichever has the best leave-one-out score, of {}.",
+    BEST: "Whichever of {} has the best leave-one-out score.",
     STACKED: "A mixture of the posteriors of {}, with leave-one-out stacking weights.",
-    OVERALL: "An equal mixture of those not rejected, with an interval that spans all of theirs, of {}.",
+    OVERALL: "An equal mixture of those of {} that are not rejected. Its interval spans all of theirs.",
 }
 
 
@@ -160,7 +160,7 @@ class _Pool(_FromAnalyst):
         self._models = models
 
     def describe(self) -> str:
-        return _RULES[self._rule].format(listing(self._models))
+        return _RULES[self._rule].format(in_words(list(self._models)))
 
     def answers(self, batch: Batch, cache: Cache) -> list[_Answer | Failure]:
         found: list[_Answer | Failure] = []

@@ -217,7 +217,7 @@ def _conclusions(
             f"in simulated trials like this one, {safety}",
         )
         text = " ".join(
-            [f"To {real.plan.with_unit(horizon)}, {side} follow-up, {first}", *map(capitalised, others)]
+            [f"Up to {real.plan.moment(horizon)}, {side} follow-up, {first}", *map(capitalised, others)]
         )
         yield text.replace("RMST", "restricted mean survival time (RMST)", horizon == horizons[-1])
     yield from _least_bad(result, _rmst_at(result, rows, horizons[-1]), horizons[-1])
