@@ -61,7 +61,7 @@ def _table(means: pd.DataFrame) -> Table:
     )
     notes = [
         "Each is a mean over the fits, for a fit's worst parameter. The gap is between a sampler's posterior "
-        "mean of the rate and that of the default, auto. Quadrature makes no draws, and so has no ESS."
+        "mean of the rate and that of the default, auto. Quadrature is all but exact, so its ESS is left out."
     ]
     header = ["Model", "Sampler", *_HEADERS.values(), "Fits ok"]
     return Table(frame_of(header, rows), "The samplers, on the same censored Weibull data sets.", notes, 2)
