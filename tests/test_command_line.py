@@ -200,3 +200,14 @@ def test_a_users_own_file_is_refused_before_any_work(arguments, name, monkeypatc
     assert main(arguments) == 2
     assert f"{name} was not written by misspec" in capsys.readouterr().err
     assert {path.name: path.read_text() for path in Path("out").iterdir()} == {name: "mine"}
+
+
+def test_a_slip_in_a_model_is_shown_with_its_line(capsys):
+    Path("slip.py").write_text(
+        "import misspec\n"
+        "def mean(y):\n"
+        "    return {'mu': y.maen()}\n"
+        "study = misspec.Study(lambda rng: ({'y': rng.normal(size=5)}, {'mu': 0}), {'mean': mean})\n"
+    )
+    assert main(["run", "slip.py"]) == 2
+    assert "slip.py, line 3" in capsys.readouterr().err

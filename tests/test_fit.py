@@ -306,8 +306,8 @@ def test_a_stress_test_with_covariates_scores_each_arm_and_their_difference():
     assert np.array_equal(result.data(0, rival="exponential")["x"][:, 0], drawn["arm"])
     text = " ".join(repr(result).split())
     assert text.startswith(
-        "Up to time 4, beyond follow-up, a difference in restricted mean survival time (RMST) for x=b [x, 4] vs "
-        "x=a survives"
+        "Up to time 4, beyond follow-up, a difference in restricted mean survival time (RMST) for "
+        "x=b [x, 4] vs x=a holds up"
     )
 
 

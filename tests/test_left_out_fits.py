@@ -164,12 +164,11 @@ def test_a_stress_test_calls_no_model_safe_on_the_strength_of_its_successes():
     result = scores(
         rows(1.2 * NOISE, "picky", status), rows(NOISE, "steady"), rows(NOISE / 2, "shaky", "unreliable")
     )
-    text = stress_report._safe_models(result.evidence, 0.85)
-    assert (
-        "under every plausible truth with steady. No finding is made on the coverage of picky, shaky" in text
-    )
+    text = stress_report._safe_models(result.evidence, 0.95)
+    assert text.startswith("the 95% interval of “steady” covered the RMST in 85% or more")
+    assert "No finding is made on the coverage of picky, shaky" in text
     ranking, note = stress_report._least_bad(result, result.evidence, 1)
-    assert ranking.startswith("The least bad worst case is steady")
+    assert ranking.startswith("The least bad worst case is that of “steady”")
     assert note == "No finding is made on the worst case of shaky: no fit is ok."
 
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from misspec import InputError, performance
 from misspec.analysis.performance.estimand import Estimand
 from misspec.analysis.performance.scores import Scores
-from misspec.analysis.tables import Table, with_error, with_interval, write_csv
+from misspec.analysis.tables import Table, write_csv
+from misspec.analysis.wording import with_error, with_interval
 
 
 def table(mean, sd=1.0, truth=0.0, method="a", **columns):

@@ -90,3 +90,16 @@ def test_an_arms_spellings_are_one_arm_and_thousands_are_thousands(tmp_path):
     typed.to_csv(tmp_path / "curve.csv", index=False)
     rebuilt = misspec.reconstruct(tmp_path / "curve.csv", at_risk.assign(arm="CONTROL")).patients
     pd.testing.assert_frame_equal(rebuilt, clean.assign(arm="Control"))
+
+
+@pytest.mark.parametrize("header", ["No. at risk", "Patients at risk", "n.risk", None])
+def test_numbers_at_risk_may_be_laid_out_as_a_paper_has_them(header):
+    trial = LUNG.assign(time=LUNG["time"].clip(upper=700), event=LUNG["event"] * (LUNG["time"] < 700))
+    arms = trial.groupby(trial["arm"].map({1: "Drug", 2: "Placebo"}))
+    by_arm = [[own.assign(arm=arm) for own in published(rows)] for arm, rows in arms]
+    curve, at_risk = map(pd.concat, zip(*by_arm, strict=True))
+    typed = at_risk.rename(columns={"at_risk": header})
+    if header is None:
+        typed = at_risk.pivot(index="time", columns="arm", values="at_risk").reset_index()
+    clean, found = (misspec.reconstruct(curve, own).patients for own in (at_risk, typed))
+    pd.testing.assert_frame_equal(found, clean)

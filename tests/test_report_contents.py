@@ -18,9 +18,11 @@ from misspec.analysis.performance.estimand import Estimand
 from misspec.analysis.report import Section
 from misspec.analysis.report.fits import fit_summary
 from misspec.analysis.report.verdicts import Verdicts
-from misspec.analysis.tables import Table, chance, set_in_words, with_error
+from misspec.analysis.tables import Table
 from misspec.analysis.trials.characteristics import Characteristics
+from misspec.analysis.wording import chance, set_in_words, with_error
 from misspec.studies.methods.notation import notation
+from misspec.workflows.survival.stress.report import _safe_models
 
 QUIET = {"workers": 1, "progress": False}
 
@@ -246,3 +248,21 @@ def test_numbers_in_words():
     ]
     assert list(map(chance, [1e-5, 0.034, 0.5, 0.99999])) == ["<0.1%", "3.4%", "50%", ">99.9%"]
     assert set_in_words("{1} ∪ [1.01, 1.45]", 0.95) == "95% credible set: exactly 1, or 1.01 to 1.45"
+
+
+def test_a_difference_of_infinite_means_says_that_it_is_not_defined(tmp_path):
+    law = misspec.Truth("weibull", shape=0.5, scale=[1, 2])
+    drawn = law.sample(np.random.default_rng(0), 200, 2)
+    data = pd.DataFrame({name: drawn[name] for name in ("time", "event", "arm")})
+    options = {"covariates": "arm", "family": "gompertz,weibull", "progress": False}
+    page = page_of(misspec.fit(data, "time", "event", **options), tmp_path)
+    assert "Not defined, since" in page
+    assert "( to )" not in page
+
+
+def test_a_verdict_on_a_few_trials_is_called_close():
+    cells = pd.DataFrame({"method": ["near", "far"], "value": [0.8, 0.2], "mcse": 0.09, "replicates": 20})
+    cells = cells.assign(
+        measure="coverage", caveat="", failed=0, least_value=cells["value"], most_value=cells["value"]
+    )
+    assert _safe_models(cells, 0.95).endswith("chance could turn that verdict for “near”.")

@@ -116,6 +116,7 @@ def test_the_default_priors_follow_the_scale_of_the_data(table):
         (lambda table: table.replace("G", "Overall"), {}, "'Overall' looks like a pooled"),
         (lambda table: table, {"discovery": "Z"}, "'Z' is not.*A, B"),
         (lambda table: table, {"discovery": "A", "alpha": 1e-9}, "does not pass"),
+        (lambda table: table.replace("G", "G (Discovery)"), {"alpha": 1e-9}, r"G \(Discovery\), has z"),
     ],
 )
 def test_a_table_that_is_not_of_sites_is_refused(change, options, message, table):

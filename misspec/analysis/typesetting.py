@@ -12,6 +12,7 @@ _GAP = "  "
 _NARROWEST = 20  # to which a column of words may be wrapped
 _SHORT = 32  # a cell up to this long is never wrapped on a page
 _NUMERIC = re.compile(r"[-+<>]?[\d∞{\[]")
+_INTERVAL = re.compile(r"^(\S+) (\(\S+ to \S+\))$")
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}"}
 _LATEX |= {"∞": r"$\infty$", "∪": r"$\cup$", "×": r"$\times$", "<": "$<$", ">": "$>$", "|": "$|$", "\n": " "}
@@ -189,7 +190,7 @@ class Grid:
             cells = []
             for (text, mark), side in zip(row, sides, strict=True):
                 kind = ' class="words"' if len(text) > _SHORT else ""
-                cells.append(f"<td{kind}{side}>{html.escape(text)}{mark and f'<sup>{mark}</sup>'}</td>")
+                cells.append(f"<td{kind}{side}>{_as_cell(text)}{mark and f'<sup>{mark}</sup>'}</td>")
             starts_block = has_blocks and row[0][0] and lines
             lines.append(f"<tr{' class="block"' if starts_block else ''}>{''.join(cells)}</tr>")
         return (
@@ -236,6 +237,11 @@ class Grid:
         for text in (own for note in self._plain_notes() for own in lines_of(note, room)):
             lines.append(line([rf"\multicolumn{{{len(sides)}}}{{l}}{{\footnotesize {escaped(text)}}}"]))
         return "\n".join([*lines, r"\end{tabular}", ""])
+
+
+def _as_cell(text: str) -> str:
+    """An interval after a number is marked, so that a narrow page can put it underneath."""
+    return _INTERVAL.sub(r'\1 <span class="interval">\2</span>', html.escape(text))
 
 
 def _across(widths: Sequence[int]) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.analysis.tables import label, number
+from misspec.analysis.wording import label, number
 from misspec.errors import InputError, check_choice, describe, listing
 from misspec.readers.files import plain
 from misspec.readers.table import UserTable

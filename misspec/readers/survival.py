@@ -236,7 +236,7 @@ def read_survival(
     if (event is None) == (upper is None):
         raise InputError(
             "Name the event column with --event or, for interval-censored data, the upper ends with "
-            "--upper. Not both."
+            "--upper." + " Not both." * (event is not None)
         )
     named = {
         "time": time,

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.analysis.performance.estimand import Estimand
-from misspec.analysis.tables import label
+from misspec.analysis.wording import label
 from misspec.errors import listing
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.analysis.tables import label as as_text
+from misspec.analysis.wording import label as as_text
 from misspec.errors import InputError, listing
 
 type Label = bool | int | float | str | None

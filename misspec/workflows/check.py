@@ -15,7 +15,8 @@ import pymc as pm
 from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
 from misspec.analysis.report.reportable import Reportable
 from misspec.analysis.report.screen import Screen
-from misspec.analysis.tables import Table, capitalised, write_csv
+from misspec.analysis.tables import Table, write_csv
+from misspec.analysis.wording import capitalised
 from misspec.errors import InputError, counted
 from misspec.inference.posterior.information import Information
 from misspec.inference.posterior.sample import Sample
@@ -85,7 +86,7 @@ def information_reading(sample: Sample) -> Reading:
     except ValueError as error:
         return Reading("information matrix", False, f"{NOT_AVAILABLE} {error}")
     low, high = information.ratio_interval(0.95)
-    ratio = f"ratio {information.ratio:.2f}, 95% interval {low:.2f} to {high:.2f}"
+    ratio = f"ratio of variances {information.ratio:.2f}, 95% interval {low:.2f} to {high:.2f}"
     if low <= 1 <= high:
         return Reading(
             "information matrix", False, f"No sign that the intervals have the wrong width ({ratio})."

@@ -141,9 +141,10 @@ def reconstruct(
     `curve` has `time` and `survival`, and `at_risk` has `time` and `at_risk`. Both may have `arm`. The total
     of `events`, if it was published, settles the censoring after the last number at risk.
     """
+    points = read_curve(curve, encoding, decimal)
     tables = {
-        "curve": read_curve(curve, encoding, decimal),
-        "counts": read_at_risk(at_risk, encoding, decimal),
+        "curve": points,
+        "counts": read_at_risk(at_risk, list(points["arm"].unique()), encoding, decimal),
     }
     arms = spelt_alike(pd.concat({name: own["arm"] for name, own in tables.items()}))
     curves, counts = (dict(list(own.groupby(arms[name]))) for name, own in tables.items())

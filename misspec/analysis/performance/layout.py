@@ -8,17 +8,8 @@ import pandas as pd
 
 from misspec.analysis.performance.rows import LEFT_OUT
 from misspec.analysis.performance.table import NO_OK_FIT, OK_FITS_DIFFER
-from misspec.analysis.tables import (
-    Header,
-    Noted,
-    Table,
-    capitalised,
-    frame_of,
-    label,
-    noted,
-    number,
-    with_error,
-)
+from misspec.analysis.tables import Header, Noted, Table, frame_of, noted
+from misspec.analysis.wording import capitalised, label, number, with_error
 from misspec.errors import counted
 
 # Optional columns, with names that no scenario has.

@@ -20,7 +20,8 @@ from misspec.analysis.performance.table import (
     performance,
     performance_with_reach,
 )
-from misspec.analysis.tables import Table, label
+from misspec.analysis.tables import Table
+from misspec.analysis.wording import label
 from misspec.errors import InputError, as_list, check_choice, known_options, listing
 
 _HEADLINE = ("bias", "rmse", "coverage", "width", "decision_rate", "futility_rate")

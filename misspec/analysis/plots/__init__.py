@@ -1,19 +1,12 @@
 """Figures. Each function takes a result and returns a matplotlib `Figure`."""
 
 from misspec.analysis.plots.chains import diagnostics, mixing, rank, rank_ecdf, trace
-from misspec.analysis.plots.effects import (
-    absolute_errors,
-    calibration,
-    corrected,
-    interval_lengths,
-    spike_slab,
-    total,
-)
+from misspec.analysis.plots.corrections import corrected, sites, spike_slab, total
+from misspec.analysis.plots.effects import absolute_errors, calibration, interval_lengths
 from misspec.analysis.plots.headline import extrapolation, forest
 from misspec.analysis.plots.measures import against, heat_map, lollipop, zip_plot
 from misspec.analysis.plots.overview import margins, overview
 from misspec.analysis.plots.posteriors import curves, posteriors, replicated
-from misspec.analysis.plots.sites import sites
 from misspec.analysis.plots.survival import cumulative_hazards, hazards, predictive, reconstruction, survival
 from misspec.analysis.plots.trials import power, stopping
 

@@ -37,7 +37,7 @@ from misspec.analysis.plots.style import (
     styled,
     wrapped,
 )
-from misspec.analysis.tables import label, number
+from misspec.analysis.wording import label, number
 from misspec.errors import InputError, check_choice, check_kind
 
 _ZIP_LINES = 300

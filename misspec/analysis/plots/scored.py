@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from misspec.analysis.performance.layout import SHARES, measure_words
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.plots.style import CHARACTERS, GREY, INK, Look, looks, wrapped
-from misspec.analysis.tables import label
+from misspec.analysis.wording import label
 from misspec.errors import InputError, as_list, check_choice, check_kind, listing
 
 REACH = 1.96

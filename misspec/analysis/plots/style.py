@@ -31,6 +31,8 @@ CHARACTERS = 76
 MOST_PANELS = 12
 INK = "#1d2329"
 GREY = "#8a939c"
+MOST_POINTS = 3000  # in a scatter plot
+DIAGONAL: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 0.9}
 POINT_MASS: Look = {"marker": "|", "markersize": 8, "markeredgewidth": 2, "linestyle": ""}
 # Petroff's (2021) ten colours, which stay distinct under the common kinds of colour blindness.
 _PALETTE = (

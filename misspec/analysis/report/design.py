@@ -9,8 +9,8 @@ import pandas as pd
 from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.report.document import Code, Section
-from misspec.analysis.tables import brief, in_words, label
 from misspec.analysis.trials.characteristics import Characteristics
+from misspec.analysis.wording import brief, in_words, label
 from misspec.definitions.rules import named_rules
 from misspec.errors import counted
 
@@ -23,7 +23,9 @@ _INTERVALS = {"hpd": "highest-density", "shortest": "shortest", "equal-tailed": 
 
 def _data_sets(result: Scores, fits: pd.DataFrame) -> str:
     """`1,000 data sets`, or their range over the scenarios and methods."""
-    counts = fits.groupby([*result.scenario_names, "method"], dropna=False).size()
+    counts = (
+        fits[fits["status"] != "dropped"].groupby([*result.scenario_names, "method"], dropna=False).size()
+    )
     least = f"{counts.min():,} to " if counts.min() < counts.max() else ""
     return least + counted(counts.max() if len(counts) else 0, "data set")
 

@@ -10,7 +10,8 @@ import pandas as pd
 from misspec.analysis.performance.rows import LEFT_OUT, has_numbers
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table, capitalised, in_words, number
+from misspec.analysis.tables import Table
+from misspec.analysis.wording import capitalised, in_words, number
 from misspec.errors import MisspecError, counted
 
 type Replay = Callable[..., Any]

@@ -9,7 +9,8 @@ import pandas as pd
 from misspec.analysis.performance.layout import TITLE, measure_words
 from misspec.analysis.performance.scores import Scores
 from misspec.analysis.report.screen import MOST_ROWS
-from misspec.analysis.tables import Table, brief, capitalised, in_words
+from misspec.analysis.tables import Table
+from misspec.analysis.wording import brief, capitalised, in_words
 
 MAIN = ("coverage", "bias", "rmse", "width")
 FURTHER = ("relative_bias", "empirical_se", "model_se", "bias_removed_coverage", "rejection_rate")

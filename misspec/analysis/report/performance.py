@@ -21,7 +21,8 @@ from misspec.analysis.report.measures import (
     small_table,
     worst_table,
 )
-from misspec.analysis.tables import Table, capitalised, in_words
+from misspec.analysis.tables import Table
+from misspec.analysis.wording import capitalised, in_words
 
 _MOST_FAMILIES = 12  # that get a section each
 _MOST_DRAWN = 6  # that get a figure each

@@ -8,8 +8,9 @@ from misspec.analysis.performance.findings import per_cent, withheld
 from misspec.analysis.performance.layout import NOTE, TITLE
 from misspec.analysis.report.design import replicates_words
 from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table, in_words, number
+from misspec.analysis.tables import Table
 from misspec.analysis.trials.characteristics import Characteristics
+from misspec.analysis.wording import in_words, number
 from misspec.errors import counted
 
 OF_A_DESIGN = ("futility_rate", "sample_size", "events", "duration")

@@ -11,7 +11,7 @@ from scipy.special import bdtr, pdtrc, stdtr
 from misspec.analysis.performance.findings import CLEAR, clear_sign, doubts, per_cent, shared_rmse, withheld
 from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.scores import Scores
-from misspec.analysis.tables import in_words, number, with_error
+from misspec.analysis.wording import in_words, number, with_error
 from misspec.errors import counted
 
 _MOST_METHODS = 10

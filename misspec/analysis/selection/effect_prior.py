@@ -19,6 +19,7 @@ _LADDER = (
     *((0.01, side * mean, np.hypot(0.5, 0.3 * mean)) for side in (1, -1) for mean in (1, 1.5, 2.2, 3.3, 5)),
 )
 """Each slab's share, mean and SD, in standard errors."""
+DEFAULT_SIZES = f"a mixture of normals, nearly all with SDs from {_CENTRED[0]} to {_CENTRED[-1]} SEs"
 _ALIKE = 1.2  # the ratio of SEs below which a ladder in their units is the same as one in the effects'
 _MOST_LISTED = 4
 

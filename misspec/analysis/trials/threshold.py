@@ -25,6 +25,15 @@ class Threshold:
     by_look: tuple[float | None, ...] = ()
     """For a method that takes looks: its own thresholds, with 1 - probability scaled alike at every look."""
 
+    def __str__(self) -> str:
+        looks = ", ".join("none" if own is None else f"{own:.5g}" for own in self.by_look)
+        return (
+            f"The threshold is {self.probability:.5g} (95% Monte Carlo limits {self.lower:.5g} to "
+            f"{self.upper:.5g}), from {self.replicates:,} trials{self.scenario and ' with '}{self.scenario}."
+            + f" By look, it is {looks}."
+            * bool(looks)
+        )
+
     @classmethod
     def of(cls, evidence: np.ndarray, alpha: float, scenario: str) -> "Threshold":
         """`evidence` has, for each trial, the highest threshold at which it would make a false claim."""

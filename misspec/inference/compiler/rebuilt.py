@@ -22,7 +22,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from scipy import sparse
 
-from misspec.analysis.tables import label
+from misspec.analysis.wording import label
 from misspec.inference.compiler.assembly import assemble, parts_of
 from misspec.inference.compiler.graph import ModelGraph, check_parameter_count, variable_names
 from misspec.inference.compiler.idioms.resizing import is_custom, remade, sole_mask, whatever_its_lengths

@@ -13,7 +13,7 @@ from misspec.readers.tally import Tally
 MOST_ROWS = 100_000
 
 
-def column(table: UserTable, names: Sequence[str]) -> str:
+def find_column(table: UserTable, names: Sequence[str]) -> str | None:
     """The column that goes by one of some names, with any separators and any unit in brackets."""
 
     def essence(name: str) -> str:
@@ -24,8 +24,15 @@ def column(table: UserTable, names: Sequence[str]) -> str:
     for name in names:
         if found := table.find([name, *(own for own in table.names if essence(own) == essence(name))]):
             return found
+    return None
+
+
+def column(table: UserTable, names: Sequence[str]) -> str:
+    if found := find_column(table, names):
+        return found
     raise InputError(
-        f"There is no column {names[0]!r}. The columns are: {listing(filter(None, table.names), 40)}."
+        f"There is no column {names[0]!r}. Give that name to the one that holds it. The columns are: "
+        f"{listing(filter(None, table.names), 40)}."
     )
 
 

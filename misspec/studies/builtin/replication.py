@@ -10,7 +10,7 @@ from scipy.special import expit
 from misspec.analysis.performance.findings import withheld
 from misspec.analysis.report.document import Picture, Section, plot
 from misspec.analysis.report.verdicts import Verdicts
-from misspec.analysis.tables import with_error
+from misspec.analysis.wording import with_error
 from misspec.definitions.selection import Significance
 from misspec.errors import as_list, check_count, check_number, known_options
 from misspec.models import sites as models

@@ -3,7 +3,8 @@
 import pandas as pd
 
 from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table, frame_of, number
+from misspec.analysis.tables import Table, frame_of
+from misspec.analysis.wording import number
 from misspec.inference.samplers import SAMPLERS
 from misspec.studies.result import Result
 

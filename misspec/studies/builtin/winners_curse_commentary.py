@@ -13,7 +13,8 @@ from misspec.analysis.performance.rows import has_numbers
 from misspec.analysis.performance.table import mean_by, nonnull_calibration, performance, sets_of
 from misspec.analysis.report.design import replicates_words
 from misspec.analysis.report.document import Picture, Section, plot
-from misspec.analysis.tables import Table, with_error
+from misspec.analysis.tables import Table
+from misspec.analysis.wording import with_error
 from misspec.errors import listing
 from misspec.studies.generators.selection import MECHANISMS
 from misspec.studies.result import Result
@@ -201,9 +202,10 @@ def _lead(result: Result) -> Iterator[str]:
     scenario = result.describe_scenario(worst) or worst["selection"]
     yield (
         f"Among results that were selected for significance, the usual {100 * result.level:g}% interval "
-        f"covers the true effect as seldom as {per_cent(worst, ' of the time')}, with {scenario}. There, "
-        f"the {best} correction covers {own['value']['coverage', best]:.1%}, and takes the root mean "
-        f"squared error (RMSE) from {' to '.join(errors)}."
+        f"covers the true effect as seldom as {per_cent(worst, ' of the time')}, with {scenario}. "
+        f"({MECHANISMS[worst['selection']]}) There, the correction called {best} covers "
+        f"{own['value']['coverage', best]:.1%}, and takes the root mean squared error (RMSE) from "
+        f"{' to '.join(errors)}."
     )
 
 

@@ -18,7 +18,8 @@ from misspec.analysis.report.design import method_sections
 from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
 from misspec.analysis.report.reportable import Reportable
 from misspec.analysis.report.screen import Screen
-from misspec.analysis.tables import Table, number
+from misspec.analysis.tables import Table
+from misspec.analysis.wording import number
 from misspec.errors import InputError, listing
 from misspec.inference.arguments import Signature, copied
 from misspec.inference.compiler.assembly import reassemble

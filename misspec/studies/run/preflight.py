@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from misspec.analysis.performance.estimand import Estimand
-from misspec.analysis.tables import label
+from misspec.analysis.wording import label
 from misspec.definitions.rules import named_rules
 from misspec.errors import InputError, check_choice, listing
-from misspec.inference.arguments import Signature, unwrapped
+from misspec.inference.arguments import Signature, is_library, unwrapped
 from misspec.studies.estimands import Target, labels_of, true_array
 from misspec.studies.methods.composites import SHARED_BATCH
 from misspec.studies.methods.protocol import Estimable
@@ -189,8 +189,11 @@ class Preflight:
         for name, offered in self._offered.items():
             if not offered or (self._trials[name] and name not in self._working):
                 cause = self._errors.get(name, "it gave no estimate")
-                refusal = InputError(f"Method {name!r} failed on every data set tried: {cause}")
-                if traceback := self._tracebacks.get(name):
+                traceback = self._tracebacks.get(name, "")
+                own = [line for line in traceback.splitlines() if ", line " in line and not is_library(line)]
+                where = "".join(f" ({line})" for line in own[-1:])
+                refusal = InputError(f"Method {name!r} failed on every data set tried: {cause}{where}")
+                if traceback:
                     refusal.add_note(traceback)
                 raise refusal
         self._check_truths_are_estimated()

@@ -114,7 +114,7 @@ class Resumption:
         upgraded = " Library versions differ too, which may be the cause." if is_upgraded else ""
         return InputError(
             f"{self._store.folder} holds a study that differs in {cause}{seen}. Nothing was changed. "
-            f"Choose another folder, or delete this one to start again.{upgraded}"
+            f"Choose another folder with --out or out=, or delete this one to start again.{upgraded}"
         )
 
     def _check_design(self, asked: Mapping[str, Any]) -> None:

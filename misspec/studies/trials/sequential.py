@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from misspec.analysis.tables import label
+from misspec.analysis.wording import label
 from misspec.definitions.rules import Conditions, Design, Rule
 from misspec.errors import InputError, as_list, check_choice, listing
 from misspec.inference.arguments import Signature

@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from misspec.analysis.performance.estimand import Estimand
-from misspec.analysis.tables import label
+from misspec.analysis.wording import label
 from misspec.definitions.rules import Conditions, Design, Rule
 from misspec.errors import check_choice
 from misspec.inference.posterior.outcomes import Fits

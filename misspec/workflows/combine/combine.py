@@ -55,6 +55,12 @@ def _check_sites(effects: Effects, names: list[str]) -> None:
         )
 
 
+def _labelled_discovery(names: list[str]) -> str | None:
+    """The one site that the table itself calls the discovery, if there is just one."""
+    labelled = [name for name in names if "discovery" in plain(name)]
+    return labelled[0] if len(labelled) == 1 else None
+
+
 def _discovery(names: list[str], z: np.ndarray, test: Significance, named: str | None) -> int | None:
     """None if no site is significant."""
     if named is None:
@@ -114,7 +120,8 @@ def combine(
 ) -> Combination:
     """Pool a table of sites, of which the `discovery` was singled out for passing `alpha`.
 
-    That is by default the most significant. `scale` is that of the priors, which by default follows the data.
+    That is by default the site with "discovery" in its name, or else the most significant. `scale` is that of
+    the priors, which by default follows the data.
     `site` to `p` name columns that are not recognised, and the rest describe the file, as in `correct`.
     """
     test = Significance(alpha, sides)
@@ -125,15 +132,16 @@ def combine(
     effects = read_effects(data, stated, ci_level, test, encoding=encoding, sheet=sheet, decimal=decimal)
     names = _site_names(effects, site)
     _check_sites(effects, names)
-    found = _discovery(
-        names, effects.estimate / effects.se, test, None if discovery is None else str(discovery)
-    )
+    discovery = _labelled_discovery(names) if discovery is None else str(discovery)
+    found = _discovery(names, z := effects.estimate / effects.se, test, discovery)
     origin = "as given" if scale else "which follows the data"
     scale = scale or float(max(np.sqrt(np.mean(effects.estimate**2)), _LEAST_SCALE * np.median(effects.se)))
     how = "" if discovery else ", the most significant site"
     selection = f"No site is significant at alpha = {alpha:g}, so the two models of a discovery are left out."
     if found is not None:
         selection = f"The discovery is {names[found]}{how}, at alpha = {alpha:g}."
+    if not discovery and (count := int(test.passes(z).sum())) > 1:
+        selection += f" That is a guess among {count:,} significant sites: --discovery names another."
     understood = [*effects.understood, selection, f"The priors have the scale {scale:.3g}, {origin}."]
     sites = {"estimate": np.array(effects.estimate), "se": np.array(effects.se)}
     fits = {}

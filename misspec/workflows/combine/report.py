@@ -8,7 +8,8 @@ import pandas as pd
 
 from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
 from misspec.analysis.report.screen import Screen
-from misspec.analysis.tables import Table, chance, number, point_in, set_in_words, set_notes, with_interval
+from misspec.analysis.tables import Table
+from misspec.analysis.wording import chance, number, point_in, set_in_words, set_notes, with_interval
 from misspec.errors import counted
 
 if TYPE_CHECKING:
@@ -44,8 +45,8 @@ def _findings(combination: "Combination") -> Iterator[str]:
     if combination.discovery is not None:
         own = combination.sites.iloc[combination.discovery]
         yield (
-            f"The discovery's own estimate, {number(own['estimate' + suffix])} at {own['site']}, shrinks to "
-            f"{number(own['shrunken_median' + suffix])}."
+            f"Taking {own['site']} for the discovery, its own estimate of {number(own['estimate' + suffix])} "
+            f"becomes {number(own['shrunken_median' + suffix])}."
         )
     yield (
         f"Across the models, the pooled {kind} runs from {number(medians.min())} to {number(medians.max())}."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from misspec.analysis.posterior.grid import GridPosterior
-from misspec.analysis.selection.effect_prior import EffectPrior
+from misspec.analysis.selection.effect_prior import DEFAULT_SIZES, EffectPrior
 from misspec.analysis.selection.filtering import filter_of
 from misspec.analysis.selection.inflation import FEWEST_IN_A_SCAN, Inflation
 from misspec.analysis.selection.posterior import effect_posterior
@@ -92,9 +92,11 @@ def learnt(
         effects.estimate[kept], found.true_se(effects.se[kept]), deflated(seen, intercept)
     )
     if len(z) == 1:
-        return replace(
-            found, prior=prior, words=["With one result, the prior is the default for its threshold."]
+        words = (
+            f"With one result, the prior is the default for its threshold. Before selection, {found.prior}. "
+            f"Their sizes follow {DEFAULT_SIZES}."
         )
+        return replace(found, prior=prior, words=[words])
     # Hits say next to nothing about how many effects are zero.
     shares = f" By it, {prior}." if is_complete else ""
     origin = f"The prior is learnt from {counted(int(is_seen.sum()), 'row')}, with its uncertainty.{shares}"

@@ -39,6 +39,8 @@ def _one_result(numbers: Mapping[str, Any]) -> tuple[pd.DataFrame, dict[str, str
         )
     if several := [role for role, value in values.items() if np.ndim(value)]:
         raise InputError(f"`{several[0]}` must be one number. For several results, give a table.")
+    if values.keys() <= {"estimate", "ratio"}:
+        raise InputError("Give the result's precision too: --se, --variance, --lower and --upper, or --p.")
     table = pd.DataFrame({role: [str(value)] for role, value in values.items()})
     return table, {role: role for role in values}
 

@@ -76,7 +76,7 @@ class Total:
     @property
     def reads_as_a_lift(self) -> bool:
         """For ratios, whether it is within a hundredfold. Thousands of winners compound far beyond that."""
-        return max(map(abs, (self.lower, self.upper, self.naive_lower, self.naive_upper))) < np.log(100)
+        return bool(np.abs([self.lower, self.upper, self.naive_lower, self.naive_upper]).max() < np.log(100))
 
 
 def shipped_total(

@@ -8,11 +8,9 @@ import pandas as pd
 
 from misspec.analysis.report.document import Picture, Report, Section, plot, provenance
 from misspec.analysis.report.screen import Screen
-from misspec.analysis.tables import (
-    Header,
-    Table,
+from misspec.analysis.tables import Header, Table, frame_of
+from misspec.analysis.wording import (
     chance,
-    frame_of,
     in_words,
     label,
     number,
@@ -67,10 +65,12 @@ def _recommendation(correction: "Correction") -> str:
             f"{number(row['naive_estimate' + suffix])}."
         )
     kept = (table["bayes_mean"] / table["naive_estimate"]).median()
+    up = int((table["naive_estimate"] > 0).sum())
+    ways = f" ({up:,} up and {len(table) - up:,} down)" * (correction.has_experiments and 0 < up < len(table))
     return (
-        f"The {len(table):,} results that are significant at alpha = {correction.test.alpha:g} typically "
-        f"keep {kept:.0%} of their {correction.scale}, once their selection is allowed for. Report the "
-        f"corrected means and their {100 * correction.level:g}% credible sets."
+        f"The {len(table):,} results that are significant at alpha = {correction.test.alpha:g}{ways} "
+        f"typically keep {kept:.0%} of their {correction.scale}, once their selection is allowed for. "
+        f"Report the corrected means and their {100 * correction.level:g}% credible sets."
     )
 
 
@@ -91,7 +91,8 @@ def _total(correction: "Correction") -> str:
         corrected, naive = (with_interval(*own) for own in parts)
     return (
         f"Corrected for their selection, the total {what} of the {who} is {corrected}, where their own "
-        f"estimates give {naive}. Brackets have {100 * correction.level:g}% intervals."
+        f"estimates give {naive}. {'The lifts are compounded, not added. ' * is_lift}"
+        f"Brackets have {100 * correction.level:g}% intervals."
     )
 
 
@@ -139,8 +140,8 @@ def _findings(correction: "Correction") -> Iterator[str]:
         yield "The chance that any of these effects is zero, or has the other sign, is under 5%."
     else:
         yield (
-            f"Expect {nulls:,.1f} of the significant effects to be zero, and {wrong:,.1f} to be zero or to "
-            "have the other sign."
+            f"Of these {len(table):,} effects, the number expected to be zero is {nulls:,.1f}, and to be "
+            f"zero or of the other sign, {wrong:,.1f}."
         )
     naive, bayes = (number(table[f"replication_size_{name}"].median(), 2) for name in ("naive", "bayes"))
     yield (

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import pdtr, pdtrc
 
-from misspec.analysis.tables import label, number
+from misspec.analysis.wording import label, number
 from misspec.definitions.population import LifeTable, People
 from misspec.errors import InputError
 from misspec.readers.survival import SurvivalData

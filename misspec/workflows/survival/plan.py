@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from misspec.analysis.tables import label, number
+from misspec.analysis.wording import label, number
 from misspec.definitions.population import LifeTable, People
 from misspec.definitions.units import IN_A_YEAR
 from misspec.errors import (

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from misspec.analysis.tables import in_words, label, number, with_interval
+from misspec.analysis.wording import in_words, label, number, with_interval
 from misspec.errors import counted
 from misspec.workflows.survival.candidates import BY_ARM
 from misspec.workflows.survival.comparison import OVERALL
@@ -129,10 +129,17 @@ def _alarms(fit: "SurvivalFit") -> Iterator[str]:
     flagged = fit.checks().frame.query("flag != ''")
     is_of_arms = flagged["check"] == PROPORTIONAL
     yield from (f"Hazards are not proportional. {text}" for text in flagged.loc[is_of_arms, "reading"])
-    if len(flagged := flagged[~is_of_arms]):
-        families = in_words(flagged["model"].unique()) if "model" in flagged else fit.preferred
-        kinds = in_words(flagged["check"].str.partition(", ")[0].unique())
-        yield f"A check is flagged for {families} ({kinds})."
+    flagged = flagged[~is_of_arms]
+    models = flagged["model"] if "model" in flagged else pd.Series(fit.preferred, flagged.index)
+    is_used = models.isin(list(fit.pools.get(OVERALL, [fit.preferred])))
+    if is_used.any():
+        kinds = in_words(flagged.loc[is_used, "check"].str.partition(", ")[0].unique())
+        yield (
+            f"A check is flagged for {in_words(models[is_used].unique())} ({kinds}). That bears on the "
+            "answer, and the report's table of checks says what is amiss."
+        )
+    elif len(flagged):
+        yield f"A check is flagged for {in_words(models.unique())}, but for no model that the answer uses."
 
 
 def findings(fit: "SurvivalFit") -> Iterator[str]:

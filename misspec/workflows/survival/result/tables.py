@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from misspec.analysis.tables import Header, Table, frame_of, with_interval
+from misspec.analysis.tables import Header, Noted, Table, frame_of
+from misspec.analysis.wording import with_interval
 from misspec.workflows.survival.result.observed import KAPLAN_MEIER
 
 if TYPE_CHECKING:
@@ -36,8 +37,15 @@ _COMPARED: dict[str, tuple[Header, int]] = {
 }
 
 
-def _cells(rows: pd.DataFrame) -> list[str]:
-    return list(map(with_interval, rows["median"], rows["lower"], rows["upper"]))
+def _cell(median: float, lower: float, upper: float) -> str | Noted:
+    text = with_interval(median, lower, upper)
+    if np.isnan(median):
+        return Noted("–", "Not defined, since some draws make both sides infinite, or both zero")
+    return Noted(text, "No interval, since one of its models has none") if np.isnan(lower) else text
+
+
+def _cells(rows: pd.DataFrame) -> list[str | Noted]:
+    return list(map(_cell, rows["median"], rows["lower"], rows["upper"]))
 
 
 def _note(fit: "SurvivalFit") -> str:
@@ -66,7 +74,7 @@ def _worded(fit: "SurvivalFit", table: pd.DataFrame, quantities: Sequence[str]) 
 def _pivoted(cells: pd.DataFrame, down: list[str], across: str, caption: str, notes: Sequence[str]) -> Table:
     columns = list(cells[across].unique())
     blocks = cells.groupby(down[0], sort=False).ngroup()
-    rows: dict[tuple[str, ...], list[str]] = {}
+    rows: dict[tuple[str, ...], list[str | Noted]] = {}
     for *labels, column, text in cells.loc[
         blocks.sort_values(kind="stable").index, [*down, across, "cell"]
     ].to_numpy():

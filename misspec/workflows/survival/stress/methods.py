@@ -12,7 +12,7 @@ import pandas as pd
 from misspec.analysis.posterior.draws import WeightedDraws
 from misspec.analysis.posterior.marginals import Marginals, Summary
 from misspec.analysis.posterior.sets import IntervalKind
-from misspec.analysis.tables import in_words
+from misspec.analysis.wording import in_words
 from misspec.inference.batch import Batch, Context
 from misspec.inference.cache import Cache
 from misspec.inference.posterior.outcomes import Failure, Fits, Outcome

@@ -11,17 +11,8 @@ from misspec.analysis.performance.findings import doubts, shared_rmse, withheld
 from misspec.analysis.report.design import replicates_words
 from misspec.analysis.report.document import Picture, Section, plot
 from misspec.analysis.report.measures import worst_cases
-from misspec.analysis.tables import (
-    Header,
-    Noted,
-    Table,
-    capitalised,
-    frame_of,
-    in_words,
-    label,
-    noted,
-    number,
-)
+from misspec.analysis.tables import Header, Noted, Table, frame_of, noted
+from misspec.analysis.wording import capitalised, in_words, label, number
 from misspec.errors import counted, listing
 from misspec.studies.result import Result
 from misspec.workflows.survival.candidates import BY_ARM
@@ -32,6 +23,7 @@ from misspec.workflows.survival.result.survival_fit import SurvivalFit
 from misspec.workflows.survival.stress.rivals import Rival
 
 _POOR_COVERAGE = 0.1  # below the nominal level
+_CLOSE_CALL = 2  # Monte Carlo SEs
 _MOST_CONTRASTS = 4
 _AREAS = {
     "rmst": "RMST",
@@ -107,9 +99,9 @@ def _grids(table: pd.DataFrame, caption: str) -> Iterator[Table]:
 
 def _verdict(finding: int, total: int) -> str:
     if finding == total:
-        return "survives: every plausible model finds it in the real data"
+        return "holds up: every plausible model finds it in the real data"
     if finding:
-        return f"does not survive: only {finding} of {total} plausible models find it in the real data"
+        return f"does not hold up: only {finding} of {total} plausible models find it in the real data"
     return "is not found in the real data by any plausible model"
 
 
@@ -126,23 +118,26 @@ def _differences(real: SurvivalFit, families: Sequence[str], horizon: float) -> 
         )
 
 
-def _safe_models(rows: pd.DataFrame, floor: float) -> str:
+def _safe_models(rows: pd.DataFrame, level: float) -> str:
     """A model is safe if it firmly covers under every truth, and unsafe if it firmly fails under any."""
-    cells = rows[rows["measure"] == "coverage"]
+    cells, floor = rows[rows["measure"] == "coverage"], level - _POOR_COVERAGE
     reasons = doubts(cells, lambda value: value >= floor)
     covers = cells["value"] >= floor
     safe = ((reasons == "") & covers).groupby(cells["method"], sort=False).all()
     unsafe = ((reasons == "") & ~covers).groupby(cells["method"], sort=False).any()
     unsettled = safe.index[~safe & ~unsafe]
+    interval = f"{100 * level:g}% interval"
+    covered = f"the RMST in {floor:.0%} or more under every plausible truth"
     if safe.any():
-        models = in_words(safe.index[safe])
-        text = (
-            f"the interval for the RMST covers at least {floor:.0%} under every plausible truth with "
-            f"{models}."
-        )
+        text = f"the {interval} of {in_words(f'“{name}”' for name in safe.index[safe])} covered {covered}."
     else:
-        verb = "is shown to cover" if len(unsettled) else "covers"
-        text = f"no model's interval for the RMST {verb} {floor:.0%} under every plausible truth."
+        text = f"no method's {interval} {'is shown to cover' if len(unsettled) else 'covered'} {covered}."
+    shortfall = (floor - cells["value"]).where(reasons == "") / cells["mcse"]
+    worst = shortfall.groupby(cells["method"], sort=False).max()
+    if len(close := worst.index[worst.abs() < _CLOSE_CALL]):
+        trials = counted(int(cells["replicates"].max()), "trial")
+        who = "any method" if len(close) == len(worst) > 1 else in_words(f"“{name}”" for name in close)
+        text += f" With {trials} of each truth, chance could turn that verdict for {who}."
     notes = withheld(f"the coverage of {listing(unsettled)}", reasons[cells["method"].isin(unsettled)])
     return " ".join([text, *notes])
 
@@ -153,16 +148,18 @@ def _least_bad(result: Result, rows: pd.DataFrame, horizon: float) -> Iterator[s
     unranked = cells.loc[cells["caveat"] != "", "method"].unique()
     ranked = cells[~cells["method"].isin(unranked)]
     shared = shared_rmse(result, ranked)
-    worst = shared.groupby("method")["value"].max().sort_values()
+    worst = shared.groupby("method")["value"].max()
+    # Ties keep the study's order, as they do in the table.
+    worst = worst.reindex(result.methods).dropna().sort_values(kind="stable")
     if len(worst) and len(shared) == len(ranked):
         best = worst.index[0]
         coverage = rows.loc[(rows["measure"] == "coverage") & (rows["method"] == best), "least_value"].min()
         text = (
-            f"The least bad worst case is {best}: for the RMST to {horizon:g}, its RMSE is at most "
+            f"The least bad worst case is that of “{best}”: for the RMST to {horizon:g}, its RMSE is at most "
             f"{number(worst.iloc[0])} and its coverage at least {coverage:.0%}."
         )
         if len(worst) > 1:
-            text += f" Next is {worst.index[1]}, with {number(worst.iloc[1])}."
+            text += f" Next is “{worst.index[1]}”, with {number(worst.iloc[1])}."
         if ranked["failed"].any():
             text += " The RMSEs are over the trials that all these models could fit."
         yield text
@@ -208,10 +205,10 @@ def _conclusions(
 ) -> Iterator[str]:
     """The furthest horizon leads, since decisions rest on it."""
     plausible = _plausible(rivals)
-    rows, floor = table[table["rival"].isin(plausible)], real.plan.level - _POOR_COVERAGE
+    rows = table[table["rival"].isin(plausible)]
     for horizon in reversed(horizons):
         side = "inside" if horizon <= real.follow_up else "beyond"
-        safety = _safe_models(_rmst_at(result, rows, horizon), floor)
+        safety = _safe_models(_rmst_at(result, rows, horizon), real.plan.level)
         first, *others = (
             *_differences(real, plausible, horizon),
             f"in simulated trials like this one, {safety}",
