@@ -182,7 +182,8 @@ class Grid:
                 for group, count in self._spans()
             )
             head = f"<tr>{''.join(spans)}</tr>"
-        names = (f"<th{side}>{html.escape(name)}</th>" for name, side in zip(self.header, sides, strict=True))
+        breakable = (html.escape(name).replace("=", "=<wbr>") for name in self.header)
+        names = (f"<th{side}>{name}</th>" for name, side in zip(breakable, sides, strict=True))
         lines: list[str] = []
         body = list(self._body())
         has_blocks = self.keys > 1 and not all(row[0][0] for row in body)

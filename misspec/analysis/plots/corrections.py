@@ -202,7 +202,7 @@ def sites(combination: Any) -> Figure:
     ]
     suffix = "_ratio" if combination.is_ratio else ""
     names = [
-        f"{name} (discovery)" if is_it else name
+        f"{name} (discovery)" if is_it and "discovery" not in name.casefold() else name
         for name, is_it in zip(sites["site"], sites["discovery"], strict=True)
     ]
     names += [f"pooled: {model}" for model in pooled["model"]]
