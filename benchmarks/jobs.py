@@ -109,7 +109,7 @@ JOBS = {
     "fit, 150 patients": lambda: survival("fit", 150),
     "fit, 5,000 patients": lambda: survival("fit", 5000, covariates="arm,age"),
     "stress, 2 families": lambda: survival("stress", 150, family="weibull,lognormal", replicates=20),
-    "stress, 7 families": lambda: survival("stress", 600, covariates="arm"),
+    "stress, 7 families": lambda: survival("stress", 600, covariates="arm", replicates=20),
     "correct, one result": lambda: twins("correct", estimate=0.31, se=0.14, alpha=0.05),
     "correct, 30 experiments": lambda: experiments(30),
     "correct, 20,000 experiments": lambda: experiments(20_000),

@@ -95,7 +95,10 @@ def compare(name):
     mine, ok = ours(workload.generate, workload.factory, workload.replicates)
     row = {"workload": name, "misspec": 1000 * mine, "ok": ok}
     if not datasets:  # another way to write a model that the peers have been given
-        return row
+        # The gap is smaller than a machine's drift, so the two take turns.
+        pair = (workload, WORKLOADS["small"])
+        turns = np.array([[ours(own.generate, own.factory, 3000)[0] for own in pair] for _ in range(5)])
+        return row | {"over small": np.median(turns[:, 0] / turns[:, 1])}
     found = {"nutpie": peers.nutpie_loop(workload.peer_factory or workload.factory, datasets[:20])}
     if workload.log_density:
         found["BlackJAX"] = peers.blackjax_nuts(workload.log_density, workload.dimension, datasets)
