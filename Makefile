@@ -7,7 +7,7 @@ demo: .venv/installed  ## Run the survival study, into results/survival
 	$(BIN)/misspec run survival
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 -m "not manual and not slow"
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not manual and not slow"
 
 slow: .venv/installed-dev  ## The tests that run whole studies or long chains
 	$(BIN)/pytest -q -n 2 -m slow

@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +9,9 @@ import misspec
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+# Compiled graphs leave millions of lasting objects, which the collector would walk again and again.
+gc.set_threshold(100_000)
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
 

@@ -36,6 +36,7 @@ def test_other_samplers_work_harder_for_a_far_tail_too(sampler):
         assert law.cdf(row.lower) + law.sf(row.upper) == pytest.approx(0.01, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("probability", "dimension"), [(0.9999, 6), (0.975, 2), (0.99, 1)])
 def test_under_one_decision_in_a_hundred_differs_from_the_exact_one(probability, dimension):
     critical = stats.norm.ppf(probability)

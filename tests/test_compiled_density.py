@@ -220,6 +220,7 @@ def test_a_model_that_is_refilled_gives_each_replicate_its_own_posterior(make):
     np.testing.assert_allclose(result.estimates["mean"], exact, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_refilled_model_serves_chains_and_repairs_too():
     factory = one_model_with_set_data()
     result = run(

@@ -201,6 +201,7 @@ def test_the_output_says_what_was_understood_and_checked(lung):
     assert lung.comparison["family"][0].startswith("weibull")
 
 
+@pytest.mark.slow
 def test_the_unit_of_time_does_not_matter():
     data = Truth("weibull", shape=1.3, scale=1).sample(np.random.default_rng(0), 40, 2)
     found = [

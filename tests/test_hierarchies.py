@@ -48,6 +48,7 @@ def test_a_hierarchy_takes_the_fast_path_and_is_right(name, centred, datasets):
     assert (counts["ok"], counts["fast"], counts["wrong"]) == (datasets, datasets, 0)
 
 
+@pytest.mark.slow
 def test_many_small_logistic_groups_agree_with_quadrature():
     def generate(rng):
         return {"y": rng.binomial(3, 1 / (1 + np.exp(-rng.normal(-0.5, 1, 300))))}, {"mu": -0.5, "tau": 1}
@@ -102,6 +103,7 @@ def test_calibration_and_the_tempered_repair_use_the_fast_path():
     assert set(result.fits["sampler"]) == {"hierarchical"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "exact"),
     [

@@ -164,6 +164,7 @@ def test_a_worker_with_other_versions_is_refused(monkeypatch):
         Study(normal_sample, {"t": t_interval}).run(5, executor=executor, progress=False)
 
 
+@pytest.mark.slow
 def test_helpers_join_a_long_run_by_default_and_change_no_row(monkeypatch, tmp_path):
     import os
 
@@ -205,6 +206,7 @@ assert model.compile_logp(mode="JAX")({"x": 0.0}).dtype == "float64"
 """
 
 
+@pytest.mark.slow
 def test_the_users_jax_is_left_as_it_was():
     subprocess.run([sys.executable, "-c", JAX_SCRIPT], check=True)
 

@@ -40,6 +40,7 @@ def test_with_one_result_it_is_the_default_prior():
     assert alone["bayes_mean"].item() == pytest.approx(default["bayes_mean"].item())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [(18, 19, 20, 21), (3999, 4000, 4001)])
 def test_one_more_row_changes_little(sizes):
     chances = []
@@ -51,6 +52,7 @@ def test_one_more_row_changes_little(sizes):
     assert np.ptp(chances, axis=0).max() < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "tables", "rmse"),
     [

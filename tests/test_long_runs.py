@@ -95,6 +95,7 @@ def test_a_changed_study_is_refused_by_name_and_changes_nothing(study, seed, nam
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_changed_sampler_or_a_change_seen_only_in_new_scenarios_is_refused(tmp_path):
     run(make_study(sizes=[10]), 3, out=tmp_path)
     resampled = make_study()
@@ -146,6 +147,7 @@ def dies_once(marker):
     return hook
 
 
+@pytest.mark.slow
 def test_two_workers_equal_one_even_if_a_worker_is_killed(tmp_path, unbroken):
     with pytest.warns(UserWarning, match="A worker died"):
         assert_same(run(make_study(hook=dies_once(tmp_path / "died")), workers=2), unbroken)

@@ -13,6 +13,7 @@ from misspec.inference.samplers import Auto, Draws
 from misspec.models import FAMILIES, adjusted_spike_slab, spike_slab
 
 
+@pytest.mark.slow
 def test_pseudo_true_rates_match_their_closed_form():
     def generate(rng, shape, end):
         truth = Truth("weibull", shape=shape, scale=1) if (shape, end) not in laws else laws[shape, end]
@@ -56,6 +57,7 @@ def test_repairs_restore_coverage_of_the_pseudo_true_rate():
         )
 
 
+@pytest.mark.slow
 def test_bayesbag_adds_the_bootstrap_variance_to_the_posteriors():
     y = np.random.default_rng(0).weibull(0.5, 1000)
     plain, bagged = (
@@ -117,6 +119,7 @@ def test_quick_loo_agrees_with_psis():
     np.testing.assert_allclose(ours, az.loo(fit, pointwise=True).elpd_i, atol=0.05)
 
 
+@pytest.mark.slow
 def test_composites_follow_the_model_that_predicts_best():
     truth = Truth("lognormal", meanlog=0, sdlog=0.5)
     models = {name: SurvivalModel(name) for name in ("exponential", "lognormal")}

@@ -86,6 +86,7 @@ def three_looks(needed):
     return Study(trial, {"looks": sequential(z_test, [30, 60, 100], success)}, {"mu": [0, 0.3]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [(0.9, 0.9, 0.9), (0.995, 0.99, 0.95)])
 def test_a_sequential_threshold_is_that_of_the_joint_normal(start, tmp_path):
     result = three_looks(start).run(3000, seed=1, out=tmp_path, **QUIET)

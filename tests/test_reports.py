@@ -87,6 +87,7 @@ def test_a_method_keeps_its_colour(crowded):
     assert len(set(colours(plots.against(crowded, "n", mu=0)).values())) == 10
 
 
+@pytest.mark.slow
 def test_a_report_opens_with_computed_findings_and_stays_small(crowded, tmp_path):
     page = crowded.report(tmp_path / "report.html").read_text()
     lowest = crowded.performance("coverage").query("method == @crowded.methods[-1]")["value"].min()

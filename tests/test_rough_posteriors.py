@@ -54,6 +54,7 @@ def test_indicators_are_drawn_back_for_real_data_as_chains_with_a_likelihood():
         assert fit.posterior[name].mean() == pytest.approx(law.mean, abs=4 * law.sd / np.sqrt(2000) + 1e-3)
 
 
+@pytest.mark.slow
 def test_a_fit_does_not_depend_on_its_batch():
     for name in ("threshold", "outlying sites"):
         many, few = (run(*ROUGH[name][:2], count).estimates for count in (40, 2))

@@ -36,6 +36,7 @@ def assert_within_monte_carlo_error(result, exact, ess=1000):
     assert np.sqrt(np.mean(found["error"] ** 2)) < 2.5 / np.sqrt(ess)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", [*GENERAL, "quadrature"])
 def test_every_sampler_agrees_with_the_conjugate_posterior(sampler):
     assert_within_monte_carlo_error(run(weibull_times, Method(exponential, sampler), 3), exact_exponential)

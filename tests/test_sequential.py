@@ -36,6 +36,7 @@ def assert_published(table):
     assert ((table["value"] - table["published"]).abs() < 3.3 * noise + table["slack"]).all(), table
 
 
+@pytest.mark.slow
 def test_the_published_four_looks():
     result, table = beside_published("four_looks", 600, workers=1)
     assert_published(table)

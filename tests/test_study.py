@@ -62,6 +62,7 @@ def test_a_result_pickles_without_its_code(result):
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(result)).performance(), result.performance())
 
 
+@pytest.mark.slow
 def test_the_exponential_model_covers_its_pseudo_true_rate_as_theory_says():
     expected = {0.5: 0.619, 0.75: 0.853, 1: 0.950, 1.5: 0.996, 2: 1.0, 3: 1.0}
 
