@@ -93,7 +93,7 @@ def test_an_arms_spellings_are_one_arm_and_thousands_are_thousands(tmp_path):
 
 
 @pytest.mark.parametrize("header", ["No. at risk", "Patients at risk", "n.risk", None])
-def test_numbers_at_risk_may_be_laid_out_as_a_paper_has_them(header):
+def test_numbers_at_risk_may_be_laid_out_as_a_paper_has_them(header, tmp_path):
     trial = LUNG.assign(time=LUNG["time"].clip(upper=700), event=LUNG["event"] * (LUNG["time"] < 700))
     arms = trial.groupby(trial["arm"].map({1: "Drug", 2: "Placebo"}))
     by_arm = [[own.assign(arm=arm) for own in published(rows)] for arm, rows in arms]
@@ -101,5 +101,6 @@ def test_numbers_at_risk_may_be_laid_out_as_a_paper_has_them(header):
     typed = at_risk.rename(columns={"at_risk": header})
     if header is None:
         typed = at_risk.pivot(index="time", columns="arm", values="at_risk").reset_index()
-    clean, found = (misspec.reconstruct(curve, own).patients for own in (at_risk, typed))
+    typed.rename(columns={"time": "Days"}).to_csv(tmp_path / "risk.csv", index=False)
+    clean, found = (misspec.reconstruct(curve, own).patients for own in (at_risk, tmp_path / "risk.csv"))
     pd.testing.assert_frame_equal(found, clean)

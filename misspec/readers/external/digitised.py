@@ -12,6 +12,7 @@ from misspec.readers.table import UserTable
 from misspec.readers.tally import Tally
 
 _TIME = ["time", "t", "x", "days", "weeks", "months", "years"]
+_TIME_WORDS = [name for name in _TIME if len(name) > 1]  # a single letter may be an arm, and not a header
 _SURVIVAL = ["survival", "surv", "s", "y"]
 _AT_RISK = [
     "at_risk",
@@ -38,7 +39,7 @@ def _with_arms(table: UserTable, tally: Tally, **columns: np.ndarray) -> pd.Data
 def read_curve(source: Source, encoding: str = "utf-8", decimal: str | None = None) -> pd.DataFrame:
     """`time`, `survival` as a share, and `arm`, in order of time."""
     with reading("the curve"):
-        table = read_table(source, ["time", _SURVIVAL[0]], encoding, decimal=decimal)
+        table = read_table(source, [*_TIME_WORDS, _SURVIVAL[0]], encoding, decimal=decimal)
         tally, time, survival = _read(table, column(table, _SURVIVAL), are_fractions=True)
         if np.median(survival[tally.used]) > 1 + _SLIP:
             survival = survival / 100
@@ -82,7 +83,7 @@ def read_at_risk(
 ) -> pd.DataFrame:
     """`time`, `at_risk` and `arm`, in order of time. The table may have a column for each of the `arms`."""
     with reading("the numbers at risk"):
-        table = read_table(source, ["time", _AT_RISK[0], *filter(None, arms)], encoding, decimal=decimal)
+        table = read_table(source, [*_TIME_WORDS, *_AT_RISK[:2]], encoding, decimal=decimal)
         own = {arm: name for arm in arms if arm and (name := table.find([arm]))}
         if own and len(own) == len(arms) and not find_column(table, _AT_RISK):
             counts = pd.concat([_counts_in(table, name).assign(arm=arm) for arm, name in own.items()])

@@ -64,9 +64,11 @@ class Combination(Reportable):
     seed: int
 
     def _with_ratios(self, table: pd.DataFrame) -> pd.DataFrame:
+        if not self.is_ratio:
+            return table
         scaled = [name for name in table if name.endswith(("estimate", "median", "lower", "upper"))]
         ratios = {f"{name}_ratio": np.exp(table[name]) for name in scaled if not name.startswith("sigma")}
-        return table.assign(**ratios) if self.is_ratio else table
+        return table.assign(**ratios)
 
     def pooled_set(self, model: str = "full", as_ratio: bool = False) -> Sets:
         sets = self._fits[model].summaries["mu"].sets
