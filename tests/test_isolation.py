@@ -16,7 +16,7 @@ import pytest
 import misspec
 from examples import exponential, normal, normal_sample, run, t_interval, weibull_times
 from misspec import InputError, Method, Rule, Study
-from misspec.studies.run import workers
+from misspec.studies.run import processes
 
 
 def test_nested_data_and_scenario_values_do_not_leak():
@@ -156,8 +156,8 @@ def test_ctrl_c_names_the_fit_in_hand():
 def test_a_worker_with_other_versions_is_refused(monkeypatch):
     class Elsewhere(ThreadPoolExecutor):
         def submit(self, *arguments):
-            theirs = workers.versions() | {"pymc": "5.0.0"}
-            monkeypatch.setattr(workers, "versions", lambda: theirs)
+            theirs = processes.versions() | {"pymc": "5.0.0"}
+            monkeypatch.setattr(processes, "versions", lambda: theirs)
             return super().submit(*arguments)
 
     with Elsewhere(1) as executor, pytest.raises(InputError, match=r"A worker has pymc 5\.0\.0, not 6"):
@@ -177,7 +177,7 @@ def test_helpers_join_a_long_run_by_default_and_change_no_row(monkeypatch, tmp_p
             time.sleep(0.05)
         return {"mu": y.mean(), "process": os.getpid()}
 
-    monkeypatch.setattr(workers.loky, "cpu_count", lambda: 2)
+    monkeypatch.setattr(processes.loky, "cpu_count", lambda: 2)
     study = Study(lambda rng: ({"y": rng.normal(size=3)}, {"mu": 0}), {"mean": method})
     result = study.run(3000, seed=1, progress=False)
     assert result.estimates["process"].nunique() == 2

@@ -139,15 +139,14 @@ def _add_survival_options(parser: argparse.ArgumentParser) -> None:
     _add_file_options(parser, "sheet", "missing")
 
 
+def _add_workers(add: Callable[..., object]) -> None:
+    add("--workers", type=_at_least(1), metavar="W", help="processes (default: all cores, if that pays)")
+
+
 def _add_run_options(parser: argparse.ArgumentParser, replicates: int) -> None:
     add = parser.add_argument_group("the run").add_argument
     add("--replicates", type=_at_least(1), metavar="N", help=f"for each scenario (default: {replicates})")
-    add(
-        "--workers",
-        type=_at_least(1),
-        metavar="W",
-        help="processes (default: all cores, if the study is long)",
-    )
+    _add_workers(add)
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
     add("--mcse", type=_pair, action="append", metavar="MEASURE=SE", help="stop early at this Monte Carlo SE")
 
@@ -259,6 +258,7 @@ def parser() -> argparse.ArgumentParser:
     fit = command("fit", "Fit parametric survival models to real data.")
     _add_survival_options(fit)
     _add_export_options(fit)
+    _add_workers(fit.add_argument)
     _add_correct_options(command("correct", "Correct significant results for the winner's curse."))
     _add_combine_options(command("combine", "Pool a discovery with its replications at other sites."))
     stress = command("stress", "Test a survival analysis against rival truths.")

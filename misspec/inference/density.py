@@ -81,7 +81,8 @@ class Density:
             start = np.tile(fixed, (len(self), 1))
         else:
             anywhere = np.zeros((len(self), 1, self.dimension))
-            start = self.evaluate("start", lambda graph: [graph.start], anywhere, self.rows)[0][:, 0]
+            density = Density(self.template, self.datasets, self._is_quick or self.template.is_for_one)
+            start = density.evaluate("start", lambda graph: [graph.start], anywhere, self.rows)[0][:, 0]
         return nearer_the_data(self.logp, start, np.flatnonzero(self.graph.is_flat & ~self.graph.is_discrete))
 
     def prior_draws(self, row: int, count: int) -> np.ndarray:

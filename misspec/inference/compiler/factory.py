@@ -133,7 +133,8 @@ class CompiledFactory:
         is_large = size > _LARGEST_UNCOMPILED or size * sum(parameter_lengths(model)) > _LARGEST_GRADIENT
         # Symbolic data would leave all that the factory does with them to be compiled too.
         if is_large and self._first_route <= Route.REBUILT:
-            found = self._match_rebuilt(data, Examples([data], self.stated))
+            if found := self._match_rebuilt(data, Examples([data], self.stated)):
+                found.template.is_for_one = True
             return found or self._as_built(self.build(data))
         return self._as_built(model)
 

@@ -38,6 +38,8 @@ class Template:
         """The least lengths that its model's imputed variables were given."""
         self.labels: Recording | None = None
         """What its factory did with columns of labels, whose slots come last."""
+        self.is_for_one = False
+        """Whether it serves a lone data set, so that what is worked out once for each is not compiled."""
         size = sum(slot.get_value(borrow=True).nbytes for slot in graph.slots)
         self.capacity = int(np.clip(_BATCH_BYTES // max(size, 1), 1, _MOST_DATASETS))
         self._compiled = Cache()

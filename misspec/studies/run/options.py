@@ -8,6 +8,11 @@ from misspec.analysis.performance.measures import MEASURES
 from misspec.errors import InputError, check_choice, check_count, check_kind, check_positive
 
 
+def check_workers(workers: int | None) -> None:
+    if workers is not None:
+        check_count("workers", workers, 1, 1024)
+
+
 @dataclass
 class Options:
     replicates: int
@@ -26,8 +31,7 @@ class Options:
         progress: bool,
     ) -> "Options":
         check_count("replicates", replicates, 1, 2**62)
-        if workers is not None:
-            check_count("workers", workers, 1, 1024)
+        check_workers(workers)
         if executor is not None and not hasattr(executor, "submit"):
             raise InputError(f"`executor` must be a Dask client, not a {type(executor).__name__}.")
         check_kind("`mcse`", mcse, Mapping | None, "a dict, such as {'coverage': 0.005}")

@@ -5,12 +5,10 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from threadpoolctl import ThreadpoolController
 
 from misspec.errors import listing
 from misspec.inference.batch import Batch, Context
@@ -22,6 +20,7 @@ from misspec.inference.posterior.outcomes import Failure
 from misspec.studies.estimands import Target
 from misspec.studies.methods.fitting import fit_many
 from misspec.studies.methods.protocol import BaseMethod
+from misspec.studies.run.processes import one_thread
 from misspec.studies.run.rows import DATA_COLUMN, Rows, joined
 from misspec.studies.run.simulation import Replicates, Simulator
 from misspec.studies.run.summaries import Summariser
@@ -51,11 +50,6 @@ class Finished:
     """For each method, without compilation."""
     total_seconds: float
     notes: list[str]
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 @dataclass
@@ -97,10 +91,9 @@ class Runner:
     @contextmanager
     def working(self) -> Iterator[None]:
         """The conditions under which all of a study's own code runs."""
-        # The matrices are small, so BLAS threads would only get in each other's way.
         with (
             ONE_AT_A_TIME,
-            _thread_pools().limit(limits=1),
+            one_thread(),
             warnings.catch_warnings(action="ignore"),
             time_limit(self.time_limit),
         ):

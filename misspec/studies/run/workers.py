@@ -1,71 +1,25 @@
 """Where batches run: in this process, on local worker processes, or on a Dask cluster."""
 
-import os
-import signal
 import threading
 import time
-import uuid
 import warnings
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
-from functools import lru_cache
 from typing import Any
 
-import cloudpickle
-import loky
-import psutil
-
-from misspec.analysis.report.document import versions
 from misspec.errors import InputError, RunError, describe
+from misspec.studies.run.processes import helpers_for, open_pool, pack, spare_cores, unpack
 from misspec.studies.run.runner import ONE_AT_A_TIME, Finished, Runner, Task, describe_work
 from misspec.studies.run.schedule import Schedule
 
-_WORTH_A_WORKER = 10.0  # seconds of work for each worker, which takes about half that to start
-_WORKER_BYTES = 10**9
 _MOST_DEATHS = 3
 _GLANCE = 0.05  # seconds between looks at the workers
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "NPROC"), "1"
-)
-
-
-def _start_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-
-    def leave_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    threading.Thread(target=leave_with_parent, daemon=True).start()
-
-
-def _versions() -> dict[str, str]:
-    found = versions()
-    return found | {"python": found["python"].rpartition(".")[0]}
-
-
-def _packed(runner: Runner) -> bytes:
-    """Cloudpickle carries functions from notebooks and scripts by value."""
-    # The token keeps a long-lived worker from reusing what it compiled for an earlier run.
-    return cloudpickle.dumps((uuid.uuid4(), _versions(), cloudpickle.dumps(runner)))
-
-
-@lru_cache(maxsize=2)
-def _unpacked(packed: bytes) -> Runner:
-    _, wanted, runner = cloudpickle.loads(packed)
-    found = _versions()
-    if others := [
-        f"{name} {found.get(name)}, not {own}" for name, own in wanted.items() if found.get(name) != own
-    ]:
-        raise InputError(f"A worker has {'; '.join(others)}. Install the same versions on every worker.")
-    return cloudpickle.loads(runner)
 
 
 def run_packed(packed: bytes, task: Task | None) -> Finished | None:
     """A worker's entry point. Without a task, it only gets ready."""
     with ONE_AT_A_TIME:
-        runner = _unpacked(packed)
+        runner: Runner = unpack(packed)
     return runner.run(task) if task else None
 
 
@@ -83,9 +37,9 @@ class Workers:
         self._deaths = 0
         self._lock = threading.Lock()
         self._stop = threading.Event()
-        if executor is not None or (workers or loky.cpu_count()) > 1:
+        if executor is not None or (workers or 1 + spare_cores()) > 1:
             try:
-                self._packed = _packed(runner)
+                self._packed = pack(runner)
             except Exception as error:
                 if not self._works_here:  # otherwise the study just gets no helpers
                     raise InputError(
@@ -138,10 +92,7 @@ class Workers:
     def _lead_helpers(self, schedule: Schedule, finish: Callable[[Finished], None]) -> None:
         started = time.perf_counter()
         while self._packed and not self._size and schedule and not self._stop.wait(_GLANCE):
-            seconds = schedule.seconds_left(time.perf_counter() - started)
-            if seconds > _WORTH_A_WORKER:
-                room = psutil.virtual_memory().available // _WORKER_BYTES
-                self._size = min(loky.cpu_count() - 1, int(seconds / _WORTH_A_WORKER), room)
+            self._size = helpers_for(schedule.seconds_left(time.perf_counter() - started))
             for _ in range(self._size):
                 self._submit(None)
         if self._size:
@@ -182,10 +133,7 @@ class Workers:
                 if hasattr(self._client, "get_executor")
                 else self._client
             )
-        # JAX does not survive fork, and loky's spawn does not re-run a script that lacks a main guard.
-        return loky.ProcessPoolExecutor(
-            self._size, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
-        )
+        return open_pool(self._size)
 
     def _submit(self, task: Task | None) -> None:
         self._pool = self._pool or self._open()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from misspec.errors import check_choice
+from misspec.inference.problem import Sampler
 from misspec.models import Curves, Family, SurvivalModel, get_family
 from misspec.models.survival.adjustments import Averaged, Changed, Waned, WithMortality
 from misspec.models.survival.curves import RowLaw
@@ -54,11 +55,22 @@ class Candidate:
         )
         return [*self.model.family.parameters, *coefficients]
 
-    def method(self, part: int | None, estimands: Mapping[str, Callable[..., Any]] | None = None) -> Method:
+    def method(
+        self,
+        part: int | None,
+        estimands: Mapping[str, Callable[..., Any]] | None = None,
+        sampler: str | Sampler | None = None,
+    ) -> Method:
         registry = self.plan.registry
         has_registry = registry and part in (None, registry.arm)
         terms = [TRIAL_TERM, REGISTRY_TERM] if has_registry else [TRIAL_TERM]
-        return Method(self.model, self.plan.sampler, estimands, likelihood=terms, same_subjects=[])
+        return Method(
+            self.model,
+            self.plan.sampler if sampler is None else sampler,
+            estimands,
+            likelihood=terms,
+            same_subjects=[],
+        )
 
     def in_trial_order(self, by_part: Sequence[np.ndarray], arm: np.ndarray) -> np.ndarray:
         """The parts' terms in the order of a joint model's, given each subject's arm."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from misspec.definitions.population import LifeTable
 from misspec.errors import known_options
 from misspec.readers.sources import Source
+from misspec.studies.run.options import check_workers
 from misspec.workflows.survival.options import Ancillary, Families, Profiles
 from misspec.workflows.survival.plan import make_plan
 
@@ -53,6 +54,7 @@ def fit(
     decimal: str | None = None,
     sampler: "str | Sampler" = "auto",
     seed: int = 0,
+    workers: int | None = None,
     progress: bool = True,
 ) -> "SurvivalFit":
     """Fit survival families to a DataFrame or a file. The default is all seven.
@@ -73,9 +75,12 @@ def fit(
     `reference` gives factors their reference levels, `event_value` the values that mean an event, `endpoint`
     the PARAMCD of an ADaM table, and `where` the values that a row must have. `missing`, `encoding`, `sheet`
     and `decimal` describe the file.
+
+    A long analysis shares its models among the cores, or among at most `workers` processes.
     """
+    check_workers(workers)
     plan = make_plan(locals())
     # Only now is PyMC worth its seconds of importing.
     from misspec.workflows.survival.result.survival_fit import SurvivalFit
 
-    return SurvivalFit.of(plan, progress)
+    return SurvivalFit.of(plan, workers, progress)

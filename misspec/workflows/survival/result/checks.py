@@ -1,5 +1,6 @@
 """Checks on survival fits, arm by arm. A misfit that two arms have in opposite ways cancels when pooled."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +24,9 @@ class PredictiveByArm:
     arms: dict[str, Predictive]
 
     @classmethod
-    def of(cls, fitted: ModelFit, plan: Plan) -> "PredictiveByArm":
+    def of(cls, fitted: ModelFit) -> "PredictiveByArm":
         """Kaplan-Meier curves of the data and of simulated trials, which are censored as the data were."""
+        plan = fitted.plan
         subjects = np.sort(np.random.default_rng(plan.seed).permutation(len(plan.data))[:_MOST_SUBJECTS])
         data = plan.data.take(subjects)
         trials = fitted.replicate(subjects, lambda total: np.arange(REPLICATED) * total // REPLICATED, 6)
@@ -56,6 +58,10 @@ class PredictiveByArm:
         return Reading("posterior predictive", is_flagged, f"{verdict} the model's (p = {self.p_value:.3f}).")
 
 
+def predictive_of(fitted: ModelFit) -> PredictiveByArm:
+    return fitted.kept.once("predictive", lambda: PredictiveByArm.of(fitted))
+
+
 def proportionality_reading(plan: Plan) -> Reading | None:
     """Of the arms themselves, under no family."""
     data = plan.data
@@ -75,18 +81,19 @@ def proportionality_reading(plan: Plan) -> Reading | None:
     return Reading(PROPORTIONAL, p_value < _ALARM, f"{verdict} over time ({shown}).")
 
 
-def part_readings(fitted: ModelFit, plan: Plan) -> list[Reading]:
-    """The information-matrix and sensitivity checks of each part."""
-    found = []
+def _part_readings(fitted: ModelFit) -> Iterator[Reading]:
+    registry = fitted.plan.registry
     for part, (arm, own) in zip(fitted.candidate.parts, fitted.parts.items(), strict=True):
-        if plan.registry and part in (None, plan.registry.arm):
+        if registry and part in (None, registry.arm):
             information = Reading(
                 "information matrix", False, "Not available: a registry's terms are counts."
             )
         else:
             information = information_reading(own.sample)
         for reading in (information, sensitivity_reading(own.sample)):
-            found.append(
-                Reading(f"{reading.check}, {arm}" if arm else reading.check, reading.flagged, reading.text)
-            )
-    return found
+            yield Reading(f"{reading.check}, {arm}" if arm else reading.check, reading.flagged, reading.text)
+
+
+def part_readings(fitted: ModelFit) -> list[Reading]:
+    """The information-matrix and sensitivity checks of each part."""
+    return fitted.kept.once("readings", lambda: list(_part_readings(fitted)))

@@ -99,7 +99,8 @@ class Estimates:
             ]
             return [enveloped(pooled, [own]) for pooled, own in zip(summarise(family), ends, strict=True)]
 
-        return self._kept.once((family, *key), make)
+        kept = self._models[family].kept if family in self._models else self._kept
+        return kept.once((family, *key), make)
 
     def table(self, family: str, name: str, at: At = None) -> pd.DataFrame:
         """A quantity for each profile, and its contrasts with the first."""

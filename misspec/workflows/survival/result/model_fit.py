@@ -6,10 +6,12 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
+from misspec.inference.cache import Cache
 from misspec.models.survival.curves import RowLaw
-from misspec.models.survival.model import COEFFICIENTS
+from misspec.models.survival.model import COEFFICIENTS, SurvivalModel
 from misspec.workflows.survival.candidates import Candidate
 from misspec.workflows.survival.censoring import Observation
+from misspec.workflows.survival.plan import Plan
 from misspec.workflows.survival.projection import Projection, of_subjects
 from misspec.workflows.survival.result.sampled import Sampled, seed_for
 
@@ -19,22 +21,28 @@ _STATUSES = ("ok", "prior-driven", "unreliable", "failed")
 class ModelFit:
     """Its `status` is that of its worst part, and `reason` says why."""
 
-    def __init__(
-        self, candidate: Candidate, arguments: Mapping[str, np.ndarray], on_each: Callable[[], object]
-    ) -> None:
+    def __init__(self, candidate: Candidate, arguments: Mapping[str, np.ndarray]) -> None:
+        plan = candidate.plan
         self.candidate = candidate
-        self.model = candidate.model
-        self._plan = plan = candidate.plan
         self._seed = seed_for(plan.seed, arguments)
+        self.kept = Cache()
+        """Its checks and summaries, which come with it from a helper."""
         self.parts: dict[str, Sampled] = {}
         """By the arm's label, which is empty for the whole trial."""
         for part in candidate.parts:
             own = arguments if part is None else plan.of_arm(part, arguments)
             self.parts["" if part is None else plan.arm_labels[part]] = Sampled(candidate, part, own)
-            on_each()
         arm, worst = max(self.parts.items(), key=lambda pair: _STATUSES.index(pair[1].status))
         self.status = worst.status
         self.reason = f"for {arm}, {worst.reason}" if arm and worst.reason else worst.reason
+
+    @property
+    def model(self) -> SurvivalModel:
+        return self.candidate.model
+
+    @property
+    def plan(self) -> Plan:
+        return self.candidate.plan
 
     @property
     def has_draws(self) -> bool:
@@ -47,13 +55,13 @@ class ModelFit:
 
     @property
     def dimension(self) -> int:
-        return sum(part.sample.problem.dimension for part in self.parts.values())
+        return sum(part.chains.shape[2] for part in self.parts.values())
 
     @cached_property
     def loo(self) -> tuple[np.ndarray, ...]:
         """As for a part, but with the terms in the trial's order."""
         columns = zip(*(part.loo for part in self.parts.values()), strict=True)
-        return tuple(self.candidate.in_trial_order(own, self._plan.data.arm) for own in columns)
+        return tuple(self.candidate.in_trial_order(own, self.plan.data.arm) for own in columns)
 
     def _law(self, projection: Projection, choose: Callable[[int], np.ndarray]) -> RowLaw:
         values = [
@@ -91,9 +99,9 @@ class ModelFit:
         self, subjects: np.ndarray, choose: Callable[[int], np.ndarray], levels: int
     ) -> dict[str, np.ndarray]:
         """Outcomes as [draw, subject], censored as the data were. `choose` picks among so many draws."""
-        data = self._plan.data
+        data = self.plan.data
         rng = np.random.default_rng([self._seed, 1])
-        projection = of_subjects(data, subjects, self._plan.people)
+        projection = of_subjects(data, subjects, self.plan.people)
         times = self._law(projection, choose).draw(
             rng, None if data.entry is None else data.entry[subjects], levels
         )
@@ -108,7 +116,7 @@ class ModelFit:
         )
         sizes = [own.sizes["observation"] for own in terms]
         order = self.candidate.in_trial_order(
-            np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), self._plan.data.arm
+            np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), self.plan.data.arm
         )
         log_likelihood = xr.concat(terms, "observation").isel(observation=order.astype(int))
         return xr.DataTree.from_dict({"posterior": posterior, "log_likelihood": log_likelihood})
@@ -124,7 +132,7 @@ class ModelFit:
         def kept(total: int) -> np.ndarray:
             return np.arange(total).reshape(chains, -1)[:, coords["draw"]].ravel()
 
-        trials = self.replicate(np.arange(len(self._plan.data)), kept, 7)
+        trials = self.replicate(np.arange(len(self.plan.data)), kept, 7)
         dims = ("chain", "draw", "observation")
         tree["posterior_predictive"] = xr.Dataset(
             {
@@ -136,7 +144,7 @@ class ModelFit:
         tree["observed_data"] = xr.Dataset(
             {
                 name: (("observation", "covariate")[: own.ndim], own)
-                for name, own in self._plan.data.arguments.items()
+                for name, own in self.plan.data.arguments.items()
             }
         )
         return tree

@@ -122,12 +122,12 @@ def _diagnostics(fit: "SurvivalFit") -> Section:
 
     from misspec.inference.samplers.mcmc.chains import Chains, diagnose
 
-    samples = {name: part.sample for name, part in _parts(fit).items()}
-    found = {name: diagnose(Chains(sample.points[None])) for name, sample in samples.items()}
+    parts = _parts(fit)
+    found = {name: diagnose(Chains(part.chains[None])) for name, part in parts.items()}
     rows = [
         (
             name,
-            sampler_words(samples[name].columns["sampler"]),
+            sampler_words(parts[name].columns["sampler"]),
             f"{own['ess'][0]:,.0f}",
             f"{own['rhat'][0]:.3f}",
         )
@@ -138,9 +138,10 @@ def _diagnostics(fit: "SurvivalFit") -> Section:
     lowest = min(own["ess"][0] for own in found.values())
     text = [f"The lowest effective sample size of any parameter, in the bulk or the tails, is {lowest:,.0f}."]
     pictures = []
-    if chains := [name for name, own in samples.items() if pd.notna(own.columns.get("rhat"))]:
+    if chains := [name for name, own in parts.items() if pd.notna(own.columns.get("rhat"))]:
         worst = min(chains, key=lambda name: found[name]["ess"][0])
-        draws = {name: samples[worst].variables[name] for name in samples[worst].parameters}
+        sample = parts[worst].sample
+        draws = {name: sample.variables[name] for name in sample.parameters}
         pictures = chain_pictures(az.from_dict({"posterior": draws}), f"{worst}, whose chains mixed worst")
     return Section("Diagnostics", text=text, tables=[table], pictures=pictures)
 

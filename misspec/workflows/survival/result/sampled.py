@@ -1,8 +1,10 @@
 """One PyMC model sampled on real data: the whole trial, or one arm."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -10,7 +12,9 @@ from scipy.optimize import minimize
 from misspec.analysis.posterior.comparison import leave_one_out
 from misspec.errors import RunError
 from misspec.inference.derivatives import slopes
+from misspec.inference.posterior.draws import Chained, Draws
 from misspec.inference.posterior.sample import Sample
+from misspec.inference.problem import Problem, Sampler
 from misspec.models.survival.priors import describe_prior
 from misspec.studies.methods.fitting import fit_many, sample_of
 from misspec.workflows.survival.candidates import Candidate, counts_of
@@ -25,20 +29,42 @@ def seed_for(seed: int, arguments: Mapping[str, np.ndarray]) -> int:
     return int.from_bytes(hashlib.sha256(b"".join([b"%d" % seed, *outcomes])).digest()[:8])
 
 
+@dataclass
+class _Drawn:
+    """What a sampler found, as plain numbers. As a sampler itself, it gives them again."""
+
+    points: np.ndarray
+    weights: np.ndarray
+    chained: Chained
+    columns: Mapping[str, Any]
+
+    def sample(self, problem: Problem) -> Iterator[Draws]:
+        yield Draws(problem, problem.rows, self.points, self.weights, lambda *_: self.chained, **self.columns)
+
+
 class Sampled:
     """`status` is ok, prior-driven, unreliable or failed, and `reason` says why."""
 
     def __init__(self, candidate: Candidate, part: int | None, arguments: Mapping[str, np.ndarray]) -> None:
         self._candidate = candidate
+        self._part = part
+        self._arguments = arguments
         self._counts = counts_of(arguments)
-        self._sample: Sample | None = None
-        seed = (seed_for(candidate.plan.seed, arguments) + (part or 0)) % 2**64
         try:
-            self._sample = sample_of(fit_many(candidate.method(part), [arguments], seed))
+            self.sample = sample = self._sampled_by(candidate.plan.sampler)
         except RunError as error:
             self.status, self.reason = "failed", str(error)
         else:
-            self.status, self.reason = self._judge(self._sample)
+            self.status, self.reason = self._judge(sample)
+            self.chains, self.columns = sample.points, sample.columns
+            self._drawn = _Drawn(
+                sample.draws.points, sample.draws.weights, (sample.points, sample.stats), sample.columns
+            )
+
+    def _sampled_by(self, sampler: str | Sampler) -> Sample:
+        seed = (seed_for(self._candidate.plan.seed, self._arguments) + (self._part or 0)) % 2**64
+        method = self._candidate.method(self._part, sampler=sampler)
+        return sample_of(fit_many(method, [self._arguments], seed))
 
     @staticmethod
     def _judge(sample: Sample) -> tuple[str, str]:
@@ -47,20 +73,30 @@ class Sampled:
         loose = [name for name, share in sample.prior_shares().items() if share > _PRIOR_DRIVEN]
         return ("prior-driven", f"the data barely identify {', '.join(loose)}") if loose else ("ok", "")
 
-    @property
-    def sample(self) -> Sample:
-        if self._sample is None:
-            raise RunError(f"The {self._candidate.name} model has no draws. {self.reason}")
-        return self._sample
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled programs cannot leave their process."""
+        return {name: value for name, value in vars(self).items() if name != "sample"}
 
-    @property
+    def work_ahead(self, will_be_compared: bool) -> None:
+        """Make now whatever needs those programs."""
+        for name in ("draws", "typical", "priors", "highest_log_likelihood", *["loo"] * will_be_compared):
+            getattr(self, name)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The draws with their model, which is built anew for those that a helper made."""
+        if self.status == "failed":
+            raise RunError(f"The {self._candidate.name} model has no draws. {self.reason}")
+        return self._sampled_by(self._drawn)
+
+    @cached_property
     def priors(self) -> dict[str, str]:
         return {rv.name: describe_prior(rv) for rv in self.sample.problem.density.graph.model.free_RVs}
 
-    @cached_property
+    @property
     def points(self) -> np.ndarray:
         """The draws in unconstrained space, with the chains joined."""
-        return self.sample.points.reshape(-1, self.sample.problem.dimension)
+        return np.concatenate(self.chains)
 
     @cached_property
     def draws(self) -> dict[str, np.ndarray]:

@@ -28,13 +28,19 @@ from misspec.errors import (
 from misspec.progress import progress_bar
 from misspec.readers.survival import SurvivalData
 from misspec.workflows.check import readings_table
-from misspec.workflows.survival.candidates import candidates_of, counts_of
+from misspec.workflows.survival.candidates import counts_of
 from misspec.workflows.survival.comparison import OVERALL, STACKED, Comparison
 from misspec.workflows.survival.options import positive_times
 from misspec.workflows.survival.plan import Plan
 from misspec.workflows.survival.result import report, workbook
-from misspec.workflows.survival.result.checks import PredictiveByArm, part_readings, proportionality_reading
+from misspec.workflows.survival.result.checks import (
+    PredictiveByArm,
+    part_readings,
+    predictive_of,
+    proportionality_reading,
+)
 from misspec.workflows.survival.result.estimates import CURVES, QUANTITIES, Estimates
+from misspec.workflows.survival.result.fitting import fit_models
 from misspec.workflows.survival.result.model_fit import ModelFit
 from misspec.workflows.survival.result.observed import Observed
 
@@ -63,11 +69,9 @@ class SurvivalFit(Reportable):
     _progress: bool = False
 
     @classmethod
-    def of(cls, plan: Plan, progress: bool, others: Sequence[str] = ()) -> "SurvivalFit":
-        """Fit the plan's models, and those of some `others` families."""
-        candidates, arguments = candidates_of(plan, others), plan.arguments()
-        with progress_bar(sum(len(own.parts) for own in candidates), progress) as bar:
-            fits = {own.name: ModelFit(own, arguments, bar.update) for own in candidates}
+    def of(cls, plan: Plan, workers: int | None, progress: bool, rivals: Sequence[str] = ()) -> "SurvivalFit":
+        """Fit the plan's models. With further `rivals`, they are to serve as truths, and not to be shown."""
+        fits = fit_models(plan, rivals, workers, progress, will_show=not rivals)
         if not any(own.has_draws for own in fits.values()):
             raise RunError(" ".join(f"{name}: {own.reason}" for name, own in fits.items()))
         return cls(plan, fits, progress)
@@ -273,7 +277,7 @@ class SurvivalFit(Reportable):
     @cached_property
     def predictive(self) -> dict[str, PredictiveByArm]:
         fitted = {name: own for name, own in self.families.items() if own.has_draws}
-        return {name: PredictiveByArm.of(own, self.plan) for name, own in fitted.items()}
+        return {name: predictive_of(own) for name, own in fitted.items()}
 
     def checks(self) -> Table:
         """Proportional hazards, and each model's predictive, information-matrix and sensitivity checks."""
@@ -289,7 +293,7 @@ class SurvivalFit(Reportable):
                 readings[name] = [predictive.reading()]
                 # Checks for each arm of a model are worth their room only if the answer rests on it.
                 if name == own.candidate.family_name or name in self.pools[OVERALL]:
-                    readings[name] += part_readings(own, self.plan)
+                    readings[name] += part_readings(own)
                 bar.update()
         return readings_table(readings, "Checks.")
 

@@ -31,7 +31,9 @@ _AIMS = (
 )
 
 
-def _study(plan: Plan, times: Sequence[float], only_jointly: bool, progress: bool) -> "Study":
+def _study(
+    plan: Plan, times: Sequence[float], only_jointly: bool, workers: int | None, progress: bool
+) -> "Study":
     # These import PyMC, which a refusal should not wait for.
     from misspec.models import get_family
     from misspec.studies.study import Study
@@ -41,7 +43,7 @@ def _study(plan: Plan, times: Sequence[float], only_jointly: bool, progress: boo
     from misspec.workflows.survival.stress.report import commentary, labels_of
     from misspec.workflows.survival.stress.rivals import Trials, rivals_of
 
-    real = SurvivalFit.of(plan, progress, _RIVAL_FAMILIES)
+    real = SurvivalFit.of(plan, workers, progress, _RIVAL_FAMILIES)
     horizons = sorted({min(rounded_down(real.follow_up), real.horizon), real.horizon})
     estimands = Estimands(plan, horizons, times)
     rivals, trials = rivals_of(real, estimands), Trials(plan)
@@ -123,7 +125,7 @@ def stress(
     Options.checked(replicates, workers, executor, mcse, progress)
     only_jointly = by is False  # that limits the analyst, and not the truths
     plan = make_plan(options | {"by": None if only_jointly else by}, follow_ups=2)
-    study = _study(plan, () if times is None else plan.times, only_jointly, progress)
+    study = _study(plan, () if times is None else plan.times, only_jointly, workers, progress)
     return study.run(
         replicates, seed, workers=workers, out=out, executor=executor, mcse=mcse, progress=progress
     )
