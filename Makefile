@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# nutpie has no build for Python 3.15 yet.
+PYTHON ?= $(shell command -v python3.14 || echo python3)
 BIN = .venv/bin
 
 .PHONY: demo test slow lint manual benchmarks
@@ -25,8 +26,8 @@ benchmarks: .venv/installed-dev  ## The measured figures in the docs. Allow thre
 	  PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null || { \
-	  echo "misspec needs Python 3.12 or newer, and '$(PYTHON)' is older or missing. Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; \
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null || { \
+	  echo "misspec needs Python 3.14, and '$(PYTHON)' is older or missing. Name another, as in: make $(MAKECMDGOALS) PYTHON=/path/to/python3.14" >&2; \
 	  exit 1; }
 	$(PYTHON) -m venv .venv
 

@@ -1,12 +1,13 @@
 """The errors that misspec raises on purpose, and the wording that they share."""
 
 import functools
-import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
+
+from misspec.definitions.signatures import parameters_of
 
 
 class MisspecError(Exception):
@@ -91,7 +92,7 @@ def as_list(value: Any) -> list[Any]:
 
 def known_options[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Refuse a keyword that a function lacks by naming those that it has."""
-    names = [name for name in inspect.signature(function).parameters if name != "self"]
+    names = [own.name for own in parameters_of(function) if own.name != "self"]
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:

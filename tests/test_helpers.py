@@ -89,6 +89,7 @@ def test_a_helper_changes_nothing_in_a_survival_fit(sampler, tmp_path):
         given = {"covariates": "sex", "family": "exponential,weibull", "progress": False}
         return misspec.fit(misspec.example(), "time", "status", **given, **options)
 
+    fit(workers=1, sampler=sampler)  # Numba's fresh code and its cached code differ in their last bits
     shared, alone = fit(workers=2, sampler=Patient()), fit(workers=1, sampler=sampler)
     assert any("sample" not in vars(part) for own in shared.families.values() for part in own.parts.values())
     for result, name in ((shared, "shared"), (alone, "alone")):

@@ -251,3 +251,19 @@ def test_a_wrong_argument_is_refused_at_once(call, message):
 def test_a_cap_on_the_replicates_needs_no_memory_of_its_own():
     result = Study(normal_sample, {"t": t_interval}).run(10**12, mcse={"bias": 0.02}, progress=False)
     assert 100 <= len(result.estimates) < 300
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    def generate(rng: Generator, n: Count):  # noqa: F821
+        return {"y": rng.exponential(size=n)}, {"rate": 1}
+
+    def model(y: NDArray) -> Model:  # noqa: F821
+        return exponential(y)
+
+    def log_survival(t: Tensor, rate: Tensor):  # noqa: F821
+        return -rate * t
+
+    result = Study(generate, {"m": model}, {"n": [20]}).run(3, progress=False)
+    assert (result.estimates["status"] == "ok").all()
+    family = misspec.Family("own", log_survival, priors={"rate": pm.Exponential.dist(1)}, location="rate")
+    assert family.parameters == ["rate"]

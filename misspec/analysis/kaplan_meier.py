@@ -58,7 +58,7 @@ class RiskSets:
 def _for_each_subject(what: str, values: ArrayLike, count: int | None = None) -> np.ndarray:
     try:
         array = np.asarray(values, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"`{what}` must be numbers.") from None
     if array.ndim != 1 or count not in (None, len(array)) or np.isnan(array).any():
         raise InputError(f"`{what}` must have one number for each subject, with none missing.")

@@ -57,7 +57,7 @@ class Grid:
     marks: dict[tuple[int, int], str] = field(default_factory=dict)
     """By row and column, a cell's own note."""
 
-    def without_column(self, place: int) -> "Grid":
+    def without_column(self, place: int) -> Grid:
         def cut(cells: list[str]) -> list[str]:
             return cells[:place] + cells[place + 1 :]
 
@@ -155,7 +155,7 @@ class Grid:
             blanks = [[""] * (height - len(own)) for own in parts]
             parts = [b + own if is_header else own + b for own, b in zip(parts, blanks, strict=True)]
             for line in zip(*parts, strict=True):
-                yield _GAP.join(map(_padded, line, widths, are_numbers)).rstrip()
+                yield _GAP.join(map(_padded, line, widths, are_numbers, strict=True)).rstrip()
 
         lines, start = [], 0
         if any(self.groups):

@@ -1,7 +1,6 @@
 """Running a command: refuse what can be refused, compute, save, and only then print."""
 
 import ast
-import inspect
 import runpy
 import sys
 import traceback
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import misspec
+from misspec.definitions.signatures import parameters_of
 from misspec.errors import InputError, MisspecError, check_choice, describe
 
 if TYPE_CHECKING:
@@ -36,13 +36,13 @@ INTERRUPTED = 130
 def _literal(text: str) -> Any:
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text.split(",") if "," in text else text
 
 
 def _built_in_study(name: str, settings: dict[str, str]) -> "Study":
     make = getattr(misspec, _BUILT_IN[name])
-    offered = [option for option in inspect.signature(make).parameters if option != "decisions"]
+    offered = [option.name for option in parameters_of(make) if option.name != "decisions"]
     for setting in settings:
         check_choice("setting", setting, offered)
     try:

@@ -50,11 +50,11 @@ class Mortality:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, cohorts: np.ndarray) -> "Mortality":
+    def take(self, cohorts: np.ndarray) -> Mortality:
         return Mortality(self.summed, self.step, self.rows[cohorts])
 
     @classmethod
-    def joined(cls, parts: Sequence["Mortality"]) -> "Mortality":
+    def joined(cls, parts: Sequence[Mortality]) -> Mortality:
         summed = np.vstack([part.summed[part.rows] for part in parts])
         return cls(summed, parts[0].step, np.arange(len(summed)))
 
@@ -92,7 +92,7 @@ class People:
                 f"from {self.age.min():g} to {self.age.max():g}."
             )
 
-    def take(self, index: np.ndarray | slice) -> "People":
+    def take(self, index: np.ndarray | slice) -> People:
         return People(self.table, self.age[index], self.male[index], self.year)
 
     def _log_alive(self, t: np.ndarray) -> list[np.ndarray]:

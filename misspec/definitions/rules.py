@@ -170,7 +170,7 @@ class Design:
         }
 
     @classmethod
-    def of(cls, record: Mapping[str, Sequence[Any]]) -> "Design":
+    def of(cls, record: Mapping[str, Sequence[Any]]) -> Design:
         def read(kind: str) -> tuple[Conditions, ...]:
             return tuple(tuple((name, Rule(**rule)) for name, rule in look) for look in record[kind])
 

@@ -79,7 +79,7 @@ class Significance:
             raise InputError("alpha must be at least 1e-300.")
 
     @classmethod
-    def beyond(cls, critical: float, sides: int) -> "Significance | None":
+    def beyond(cls, critical: float, sides: int) -> Significance | None:
         """The test with this critical value. None if it would pass everything."""
         alpha = max(sides * float(ndtr(-critical)), 1e-300)
         return cls(alpha, sides) if alpha < 1 - 1e-9 else None

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import inspect
 import os
 import sysconfig
 from collections.abc import Callable, Collection, Mapping
@@ -13,6 +12,7 @@ import numpy as np
 import pandas as pd
 from pytensor.graph import Variable
 
+from misspec.definitions.signatures import parameters_of
 from misspec.errors import InputError, listing
 
 _UNCHANGEABLE = (int, float, str, bytes, np.generic, type(None), Variable)
@@ -31,7 +31,7 @@ class Signature:
     """The names that a function takes. `skip` counts the leading arguments that are passed by position."""
 
     def __init__(self, function: Callable[..., Any], skip: int = 0) -> None:
-        parameters = list(inspect.signature(function).parameters.values())[skip:]
+        parameters = parameters_of(function)[skip:]
         named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         # A value that the user has fixed with functools.partial wins over the scenario's.
         self._fixed = set(function.keywords) if isinstance(function, functools.partial) else set()
@@ -82,7 +82,7 @@ def _copy(value: Any, other: Callable[[Any], Any]) -> Any:
 def _deep_copy(value: Any) -> Any:
     try:
         return copy.deepcopy(value)
-    except (TypeError, copy.Error):  # such as an open file, which has no copy
+    except TypeError, copy.Error:  # such as an open file, which has no copy
         return value
 
 

@@ -32,7 +32,7 @@ class Context:
     """Compiled factories, which may serve other contexts too."""
     choices: Cache = field(default_factory=Cache)
     """Whatever has been settled on the pilot."""
-    pilot: "Batch" = field(init=False)
+    pilot: Batch = field(init=False)
     """The first few data sets. A choice made on them holds for every batch alike."""
 
 
@@ -60,7 +60,7 @@ class Batch:
     def settings(self) -> Mapping[str, Any]:
         return self.context.settings
 
-    def take(self, index: Index) -> "Batch":
+    def take(self, index: Index) -> Batch:
         places = np.arange(len(self))[index]
         return replace(
             self,
@@ -71,11 +71,11 @@ class Batch:
             shared_fits=None,
         )
 
-    def copied(self) -> "Batch":
+    def copied(self) -> Batch:
         """The same batch with data that may be changed."""
         return replace(self, ids=self.ids.copy(), data=list(map(copied, self.data)), shared_fits=None)
 
-    def changed(self, change: Callable[[dict[str, Any]], Mapping[str, Any]]) -> "Batch":
+    def changed(self, change: Callable[[dict[str, Any]], Mapping[str, Any]]) -> Batch:
         """The same replicates with a function applied to each data set, and to those of the pilot."""
 
         def applied(batch: Batch, context: Context) -> Batch:

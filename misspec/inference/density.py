@@ -38,7 +38,7 @@ class Density:
     def rows(self) -> np.ndarray:
         return np.arange(len(self))
 
-    def take(self, rows: np.ndarray) -> "Density":
+    def take(self, rows: np.ndarray) -> Density:
         return Density(self.template, [self.datasets[row] for row in rows])
 
     def _program(self, key: Hashable, outputs: Outputs) -> tuple[Program, Any]:
@@ -92,7 +92,7 @@ class Density:
 
     def changed(
         self, key: Hashable, change: Callable[[ModelGraph], ModelGraph], extras: Sequence[Data] | None = None
-    ) -> "Density":
+    ) -> Density:
         """The same data sets under a changed graph, with `extras` for its new slots. `key` names it."""
         template = self.template.once(key, lambda: Template(change(self.graph), self.template.backend))
         pairs = zip(self.datasets, extras or [()] * len(self), strict=True)
@@ -100,7 +100,7 @@ class Density:
         return Density(template, [[*data, *own] for data, own in pairs])
 
     @cached_property
-    def non_centred(self) -> "Density | None":
+    def non_centred(self) -> Density | None:
         """The same posteriors with each hierarchy's effects standardised, if the model has any to do."""
         if not self.template.once("is centred", lambda: is_centred(self.graph)):
             return None

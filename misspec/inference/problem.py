@@ -22,7 +22,7 @@ _FEWEST_TRIED, _MOST_TRIED = 3, 6
 
 
 class Sampler(Protocol):
-    def sample(self, problem: "Problem") -> Iterable[Outcome]:
+    def sample(self, problem: Problem) -> Iterable[Outcome]:
         """Answer each data set once, in any order and grouping, using no randomness but its own seed."""
 
 
@@ -33,14 +33,14 @@ class Pilot:
     densities: Sequence[Density]
     _choices: Cache = field(default_factory=Cache)
 
-    def decide[T](self, key: Hashable, rule: Callable[["Pilot"], T]) -> T:
+    def decide[T](self, key: Hashable, rule: Callable[[Pilot], T]) -> T:
         return self._choices.once(key, lambda: rule(self))
 
     def example(self, density: Density) -> Density | None:
         """Its data sets that have the same parameters as some others."""
         return next((own for own in self.densities if own.graph.shapes == density.graph.shapes), None)
 
-    def trial[T](self, density: Density, rule: Callable[[Density, "Pilot"], T]) -> T | None:
+    def trial[T](self, density: Density, rule: Callable[[Density, Pilot], T]) -> T | None:
         """A rule's verdict on a few such data sets. None if there are too few to speak for the others."""
         example = self.example(density)
         if example is None or len(example) < _FEWEST_TRIED:
@@ -121,7 +121,7 @@ class Problem:
     def rng(self, row: int, *stream: int) -> np.random.Generator:
         return np.random.default_rng([int(self.batch.seeds[row]), *stream])
 
-    def take(self, index: Index) -> "Problem":
+    def take(self, index: Index) -> Problem:
         rows = self.rows[index]
         return replace(self, density=self.density.take(rows), batch=self.batch.take(rows))
 

@@ -104,7 +104,7 @@ class Covariates:
     """The columns whose reference level was stated."""
 
     @classmethod
-    def build(cls, formula: str, frame: pd.DataFrame) -> "Covariates":
+    def build(cls, formula: str, frame: pd.DataFrame) -> Covariates:
         from formulaic import model_matrix
 
         for name in frame.select_dtypes("category"):
@@ -152,7 +152,7 @@ class Covariates:
             )
         return cls(frame, x, names, matrix.model_spec)
 
-    def take(self, rows: np.ndarray) -> "Covariates":
+    def take(self, rows: np.ndarray) -> Covariates:
         return replace(self, frame=self.frame.iloc[rows].reset_index(drop=True), x=self.x[rows])
 
     def names_of(self, column: str) -> list[str]:

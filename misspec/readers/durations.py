@@ -113,7 +113,7 @@ class Clock:
     unit: str | None
 
     @classmethod
-    def of(cls, table: UserTable, tally: Tally, time: str, start: str | None, unit: str | None) -> "Clock":
+    def of(cls, table: UserTable, tally: Tally, time: str, start: str | None, unit: str | None) -> Clock:
         start = start and table.name(start)
         if start and _has_dates(table, start, tally):
             return cls(table, tally, start, unit or "days")

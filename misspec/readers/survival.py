@@ -53,7 +53,7 @@ class SurvivalData:
         """The number of subjects or, with weights, their effective number."""
         return len(self) if self.weights is None else float(self.weights.sum())
 
-    def take(self, rows: np.ndarray) -> "SurvivalData":
+    def take(self, rows: np.ndarray) -> SurvivalData:
         names = ("time", "event", "entry", "upper", "weights", "age", "male")
         arrays = {name: own[rows] for name in names if (own := getattr(self, name)) is not None}
         return replace(self, covariates=self.covariates and self.covariates.take(rows), **arrays)

@@ -37,7 +37,7 @@ class Target:
     arms: tuple[Estimand, ...] = ()
     """If the method chooses one of a vector's elements, those. `elements` is then the chosen one alone."""
 
-    def of_the_chosen(self) -> "Target":
+    def of_the_chosen(self) -> Target:
         return replace(self, elements=(Estimand(self.name, ("chosen",)),), arms=self.elements)
 
     def place_of_arm(self, arm: Any) -> int:

@@ -44,7 +44,7 @@ class Live:
     """The study's code, which a result has only in the process that ran it."""
 
     runner: Runner
-    commentary: Callable[["Result"], Sequence[Section]] | None
+    commentary: Callable[[Result], Sequence[Section]] | None
     store: Store | None
 
 
@@ -68,7 +68,7 @@ class Result(Characteristics, Reportable):
         wanted: Mapping[str, int] | None = None,
         notes: Sequence[str] = (),
         live: Live | None = None,
-    ) -> "Result":
+    ) -> Result:
         scenarios, methods = record["scenarios"], list(record["methods"])
         notes = [*finished.notes(scenarios, methods), *([] if complete else [_INTERRUPTED]), *notes]
         timings = finished.timings(scenarios, methods)
@@ -177,7 +177,7 @@ class Result(Characteristics, Reportable):
     def designs(self) -> dict[str, Design]:
         return {name: Design.of(own) for name, own in self.record.get("designs", {}).items() if own}
 
-    def rescore(self, decisions: Any) -> "Result":
+    def rescore(self, decisions: Any) -> Result:
         """The same fits under other thresholds, from their stored probabilities.
 
         Give one probability for every rule, or a dict of probabilities or rules by estimand or by method, as

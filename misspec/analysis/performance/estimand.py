@@ -43,5 +43,5 @@ class Estimand:
         """Its last coordinate as a number, such as a time on a curve. NaN if that is not a number."""
         try:
             return float(self.coords[-1])
-        except (IndexError, ValueError):
+        except IndexError, ValueError:
             return math.nan

@@ -156,7 +156,7 @@ def _left_out(long: pd.DataFrame, keys: Sequence[str]) -> list[str]:
 def _labels(long: pd.DataFrame, keys: Sequence[str], words: Callable[[str], str]) -> pd.DataFrame:
     """What a reader sees of each row's keys, method and measure."""
     columns = {name: list(map(label, long[name].tolist())) for name in [*keys, "method"]}
-    columns[TITLE] = list(map(measure_title, long["measure"], long.get(TITLE, [""] * len(long))))
+    columns[TITLE] = list(map(measure_title, long["measure"], long.get(TITLE, [""] * len(long)), strict=True))
     if "estimand" in columns:
         columns["estimand"] = list(map(words, columns["estimand"]))
     return pd.DataFrame(columns, dtype=object)

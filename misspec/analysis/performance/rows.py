@@ -34,7 +34,7 @@ def _numbers(estimates: pd.DataFrame, name: str) -> np.ndarray:
         return np.full(len(estimates), np.nan)
     try:
         return estimates[name].to_numpy(float, na_value=np.nan)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"The column {name!r} must hold numbers.") from None
 
 

@@ -37,7 +37,7 @@ class Uniformity:
     p_value: float
 
     @classmethod
-    def of(cls, ranks: np.ndarray, false_alarms: float) -> "Uniformity":
+    def of(cls, ranks: np.ndarray, false_alarms: float) -> Uniformity:
         """Uniform `ranks` between 0 and 1 leave the band somewhere with probability `false_alarms`."""
         total = len(ranks)
         chance = _chance_extremities(len(ranks))

@@ -55,7 +55,7 @@ class WeightedDraws:
     @classmethod
     def by_element(
         cls, values: np.ndarray, weights: np.ndarray, bounds: Bounds | None = None, are_nodes: bool = False
-    ) -> "WeightedDraws":
+    ) -> WeightedDraws:
         """values[data set, draw, ...] as one row for each data set and element."""
         elements = values.reshape(*weights.shape, -1).mT
         width = elements.shape[1]

@@ -66,11 +66,11 @@ class Sets:
     gaps: np.ndarray
 
     @classmethod
-    def intervals(cls, lower: np.ndarray, upper: np.ndarray) -> "Sets":
+    def intervals(cls, lower: np.ndarray, upper: np.ndarray) -> Sets:
         return cls(lower, upper, np.empty((len(lower), 0, 2)))
 
     @classmethod
-    def union(cls, pieces: np.ndarray) -> "Sets":
+    def union(cls, pieces: np.ndarray) -> Sets:
         """The unions of `pieces[set, piece, end]`, which may overlap, be unordered, or be NaN."""
         order = np.argsort(pieces[:, :, 0], axis=1, kind="stable")
         lows, highs = np.moveaxis(np.take_along_axis(pieces, order[:, :, None], axis=1), 2, 0)
@@ -84,7 +84,7 @@ class Sets:
         ends = np.concatenate([[self.lower[row]], gaps.ravel(), [self.upper[row]]])
         return HPDSet(tuple((low, high) for low, high in ends.reshape(-1, 2).tolist()))
 
-    def as_ratios(self) -> "Sets":
+    def as_ratios(self) -> Sets:
         """Sets of log ratios, on the scale of the ratios."""
         return Sets(np.exp(self.lower), np.exp(self.upper), np.exp(self.gaps))
 
@@ -98,7 +98,7 @@ class Sets:
             [str(HPDSet(tuple(zip(row[::2], row[1::2], strict=True)))) for row in present], object
         )
 
-    def take(self, rows: np.ndarray) -> "Sets":
+    def take(self, rows: np.ndarray) -> Sets:
         return Sets(self.lower[rows], self.upper[rows], self.gaps[rows])
 
     def put(self, row: int, region: HPDSet) -> None:
@@ -111,14 +111,14 @@ class Sets:
         self.upper[row] = region.upper
         self.gaps[row, : len(gaps)] = gaps
 
-    def with_zero(self, where: np.ndarray) -> "Sets":
+    def with_zero(self, where: np.ndarray) -> Sets:
         """The same sets, some of them with the point 0 added."""
         gaps = self.gaps.reshape(len(self.lower), 2 * self.gaps.shape[1])
         ends = np.sort(np.column_stack([self.lower, gaps, self.upper]), axis=1)
         zero = np.where(where, 0.0, np.nan)[:, None] * np.ones(2)
         return Sets.union(np.hstack([ends, zero]).reshape(len(ends), ends.shape[1] // 2 + 1, 2))
 
-    def scaled(self, factor: np.ndarray) -> "Sets":
+    def scaled(self, factor: np.ndarray) -> Sets:
         """Each set multiplied by its own positive factor."""
         return Sets(self.lower * factor, self.upper * factor, self.gaps * factor[:, None, None])
 
@@ -141,7 +141,7 @@ class Sets:
         return pc.binary_join(lists, " ").to_numpy(zero_copy_only=False)
 
     @classmethod
-    def from_text(cls, lower: np.ndarray, upper: np.ndarray, gap_text: object) -> "Sets":
+    def from_text(cls, lower: np.ndarray, upper: np.ndarray, gap_text: object) -> Sets:
         """The inverse of `gap_text`."""
         text = pa.chunked_array(pa.array(gap_text)).cast(pa.large_string()).fill_null("")
         split = pc.not_equal(text, "").to_numpy()

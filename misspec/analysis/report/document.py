@@ -47,7 +47,7 @@ class Section:
     tables: Sequence[Table] = ()
     pictures: Sequence[Picture] = ()
     code: Sequence[Code] = ()
-    parts: Sequence["Section"] = ()
+    parts: Sequence[Section] = ()
 
 
 @dataclass

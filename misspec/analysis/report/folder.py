@@ -82,7 +82,7 @@ class ResultFolder:
     def _manifest(self) -> dict[str, str] | None:
         try:
             return dict(json.loads((self.path / _MANIFEST).read_text(encoding="utf-8"))["files"])
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             return None
 
     def _find_ours(self) -> set[Path]:

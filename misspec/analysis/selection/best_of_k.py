@@ -57,7 +57,7 @@ def lead_of(best: np.ndarray, second: np.ndarray, se: np.ndarray, control_se: np
 def _arrays(values: ArrayLike, se: ArrayLike, control_se: float) -> tuple[np.ndarray, np.ndarray]:
     try:
         numbers, ses = np.broadcast_arrays(np.asarray(values, float), np.asarray(se, float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("Give a number for each arm, with one SE for each or one for all.") from None
     if not (numbers.ndim == 1 and len(numbers) and np.isfinite(numbers + ses).all()):
         raise InputError("Give a finite number and SE for each arm.")

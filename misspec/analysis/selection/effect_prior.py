@@ -56,23 +56,23 @@ class EffectPrior:
             )
 
     @classmethod
-    def spike_slab(cls, xi: float, slab_sd: float) -> "EffectPrior":
+    def spike_slab(cls, xi: float, slab_sd: float) -> EffectPrior:
         """A share `xi` of real effects, which are N(0, slab_sd²)."""
         return cls((xi,), (slab_sd,))
 
     @classmethod
-    def clinical_trials(cls) -> "EffectPrior":
+    def clinical_trials(cls) -> EffectPrior:
         """Of the main outcomes of the trials in the Cochrane database (van Zwet, Schwab and Senn 2021)."""
         return cls((0.32, 0.31, 0.30, 0.07), (0.61, 1.42, 2.16, 5.64), relative=True)
 
     @classmethod
-    def default(cls) -> "EffectPrior":
+    def default(cls) -> EffectPrior:
         """What is believed before any row is seen."""
         shares, means, sds = np.transpose(_LADDER)
         return cls(tuple(shares / (shares.sum() + _NULL_SHARE)), tuple(sds), True, tuple(means))
 
     @classmethod
-    def learn(cls, estimate: ArrayLike, se: ArrayLike, seen: Significance | None = None) -> "EffectPrior":
+    def learn(cls, estimate: ArrayLike, se: ArrayLike, seen: Significance | None = None) -> EffectPrior:
         """The default prior, updated by all the tests or by those alone that passed the test `seen`."""
         estimates, ses = _checked(estimate, se)
         z, cell_se, counts = cells_of(estimates, ses)
@@ -81,7 +81,7 @@ class EffectPrior:
         draws = weight_draws(ladder._slabs(cell_se), z, counts, seen)
         return replace(ladder, weights=tuple(draws.mean(axis=0)[1:]), draws=draws)
 
-    def _in_both_units(self, unit: float) -> "EffectPrior":
+    def _in_both_units(self, unit: float) -> EffectPrior:
         """Effects may follow their SEs, as across outcomes, or ignore them, as in a scan. Rows can tell."""
         count = len(self.sds)
         scale = np.repeat([1, unit], count)
@@ -123,7 +123,7 @@ class EffectPrior:
 def _checked(estimate: ArrayLike, se: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     try:
         estimates, ses = np.broadcast_arrays(np.asarray(estimate, float), np.asarray(se, float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("The estimates must be numbers, with one SE for each or one for all.") from None
     usable = np.isfinite(estimates) & np.isfinite(ses) & (ses > 0)
     if not (estimates.ndim == 1 and len(estimates) and usable.all()):

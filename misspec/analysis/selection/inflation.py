@@ -18,7 +18,7 @@ class Inflation:
     """Lambda: the median z², over that of the null."""
 
     @classmethod
-    def of(cls, z: np.ndarray) -> "Inflation":
+    def of(cls, z: np.ndarray) -> Inflation:
         return cls(float(np.median(np.abs(z[:: len(z) // _MOST_SAMPLED + 1])) / ndtri(0.75)) ** 2)
 
     @np.errstate(divide="ignore")

@@ -29,13 +29,13 @@ class Slabs:
         return softmax(self.log_marginals(z), axis=1)
 
     @np.errstate(divide="ignore")
-    def given(self, z: np.ndarray) -> "Slabs":
+    def given(self, z: np.ndarray) -> Slabs:
         """The posterior."""
         trust = self.sds**2 / (1 + self.sds**2)
         weights = softmax(np.log(self.weights) + self.log_marginals(z), axis=1)
         return Slabs(weights, self.means + trust * (z[:, None] - self.means), np.sqrt(trust))
 
-    def pruned(self, z: np.ndarray) -> "Slabs":
+    def pruned(self, z: np.ndarray) -> Slabs:
         """Without the slabs that play no part in any row's posterior."""
         weights = self.given(z).weights[:, 1:]
         is_idle = weights < _WEIGHTLESS * weights.sum(axis=1, keepdims=True)

@@ -35,7 +35,7 @@ class Threshold:
         )
 
     @classmethod
-    def of(cls, evidence: np.ndarray, alpha: float, scenario: str) -> "Threshold":
+    def of(cls, evidence: np.ndarray, alpha: float, scenario: str) -> Threshold:
         """`evidence` has, for each trial, the highest threshold at which it would make a false claim."""
         count = len(evidence)
         if count * alpha < _FEWEST_ERRORS:

@@ -155,7 +155,7 @@ class CompiledFactory:
                 try:
                     if not agrees(template, values[index], model, seed=index):
                         return False
-                except (IndexError, AssertionError):  # for which our programs give NaN, and fail that fit
+                except IndexError, AssertionError:  # for which our programs give NaN, and fail that fit
                     continue
         return True
 
@@ -251,7 +251,7 @@ class CompiledFactory:
                 return None
             alike = [(other, own.values) for other, own in examples.survey.parts if own.key == parts.key]
             return template if self._passes_on(template, alike or [(data, parts.values)]) else None
-        except (TypeError, ValueError, NotImplementedError, MissingInputError):
+        except TypeError, ValueError, NotImplementedError, MissingInputError:
             return None  # PyMC needed one of the constants as such, or the model reads its own density
 
     def _as_built(self, model: pm.Model) -> Match:

@@ -114,7 +114,7 @@ class ModelGraph:
         """Whether each coordinate of the point has an improper prior."""
         return np.array([has_flat_prior(rv) for rv in self.model.free_RVs])[self.owners]
 
-    def extended(self, name: str, term: Tensor, slot: Tensor) -> "ModelGraph":
+    def extended(self, name: str, term: Tensor, slot: Tensor) -> ModelGraph:
         """The same graph with one more term, which reads one more slot."""
         twin = copy.copy(self)
         twin.slots = [*self.slots, slot]

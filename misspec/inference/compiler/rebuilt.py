@@ -223,7 +223,7 @@ class ModelParts:
             numbers.update({output: (len(steps), i) for i, output in enumerate(node.outputs)})
         return (*steps, *map(name, outputs))
 
-    def with_data(self, data: list[np.ndarray], lengths: tuple[int, ...]) -> "ModelParts | None":
+    def with_data(self, data: list[np.ndarray], lengths: tuple[int, ...]) -> ModelParts | None:
         """The same structure with other data and lengths, or None if they do not suit it."""
         twin = copy.copy(self)
         twin.data, twin.lengths = data, lengths

@@ -78,7 +78,7 @@ class Template:
         start = self.graph.start
         return None if self.graph.reads_data(start) else evaluate([start])[0]
 
-    def weighted(self, groups: tuple[tuple[str, ...], ...]) -> "Template":
+    def weighted(self, groups: tuple[tuple[str, ...], ...]) -> Template:
         """The same model with one more slot: a weight for each subject's log-likelihood."""
 
         def build() -> Template:

@@ -70,7 +70,7 @@ class Draws(Fits):
             for name, values in self.values(names).items()
         }
 
-    def moved(self, move: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> "Draws":
+    def moved(self, move: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Draws:
         """The same draws, and any chains run later, through a map of (points[place, ...], places)."""
 
         def redraw(place: int, rng: np.random.Generator) -> Chained:
@@ -83,7 +83,7 @@ class Draws(Fits):
         twin.redraw = redraw
         return twin
 
-    def repeated(self, least: int) -> "Draws":
+    def repeated(self, least: int) -> Draws:
         """The same posteriors, with copies of the points until there are at least so many."""
         copies = -(-least // self.points.shape[1])
         twin = copy.copy(self)
@@ -93,7 +93,7 @@ class Draws(Fits):
         )
         return twin
 
-    def of(self, problem: Problem, rows: np.ndarray) -> "Draws":
+    def of(self, problem: Problem, rows: np.ndarray) -> Draws:
         """The same points as answers to some rows of another problem."""
         kind = type(self)
         return kind(problem, rows, self.points, self.weights, self.redraw, self.refinable, **self.columns)

@@ -29,7 +29,7 @@ class Information:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, draws: Draws, clusters: np.ndarray | None = None) -> "Information":
+    def of(cls, draws: Draws, clusters: np.ndarray | None = None) -> Information:
         """For one data set, whose subjects may have the codes of their `clusters`, which then stand for them.
 
         Raises a ValueError where its posterior is too far from normal.

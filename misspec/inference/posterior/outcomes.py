@@ -26,7 +26,7 @@ class Failure:
     traceback: str = ""
 
     @classmethod
-    def of(cls, error: BaseException, ids: Any) -> "Failure":
+    def of(cls, error: BaseException, ids: Any) -> Failure:
         frames = traceback.extract_tb(error.__traceback__)[-_DEEPEST_FRAMES:]
         lines = [f"{frame.filename}, line {frame.lineno}, in {frame.name}" for frame in frames]
         message = f"{type(error).__name__}: {error}"[:2000]
@@ -74,7 +74,7 @@ class Fits(ABC):
         """Whatever the method gave of its own accord, beside these estimands."""
         return {}
 
-    def as_draws(self) -> "Fits":
+    def as_draws(self) -> Fits:
         """The same answers as draws of one model, if they can be had."""
         return self
 

@@ -22,7 +22,7 @@ class Peaks:
     factor: np.ndarray
     logp: np.ndarray
 
-    def __getitem__(self, chosen: np.ndarray) -> "Peaks":
+    def __getitem__(self, chosen: np.ndarray) -> Peaks:
         return Peaks(self.rows[chosen], self.centre[chosen], self.factor[chosen], self.logp[chosen])
 
     @property

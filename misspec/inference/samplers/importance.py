@@ -32,7 +32,7 @@ class Round:
     def passes(self, weights: np.ndarray) -> np.ndarray:
         return (effective_size(weights) >= self.needed) & (weights.max(axis=1) <= self.heaviest)
 
-    def times(self, effort: int) -> "Round":
+    def times(self, effort: int) -> Round:
         """The same round with more points, held to the same standard for each."""
         factor = min(effort, _MOST_POINTS // self.points)
         return replace(

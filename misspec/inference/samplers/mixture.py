@@ -65,7 +65,7 @@ class Mixture:
     light: int = 0
     """How many of the last components seem to hold no mass. Each is still weighed, with fewer points."""
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Mixture":
+    def __getitem__(self, rows: np.ndarray | slice) -> Mixture:
         return Mixture(self.centre[rows], self.factor[rows], self.light)
 
     @property
@@ -110,11 +110,11 @@ class Mixture:
         return points, logsumexp(self.log_components(points[None], freedom), axis=1)[0]
 
     @classmethod
-    def joined(cls, parts: Sequence["Mixture"]) -> "Mixture":
+    def joined(cls, parts: Sequence[Mixture]) -> Mixture:
         centres, factors = [part.centre for part in parts], [part.factor for part in parts]
         return cls(np.concatenate(centres), np.concatenate(factors), parts[0].light)
 
-    def sliced(self, points: np.ndarray, weights: np.ndarray, levels: tuple[float, ...]) -> "Mixture":
+    def sliced(self, points: np.ndarray, weights: np.ndarray, levels: tuple[float, ...]) -> Mixture:
         """A component for each slice of the weighted points, across the direction of their skew."""
         whole = Mixture(self.centre[:, :1], self.factor[:, :1])._fitted(points, weights[:, None])
         whitened = (points - whole.centre) @ np.linalg.inv(whole.factor[:, 0]).mT
@@ -125,7 +125,7 @@ class Mixture:
         centre, factor = (np.repeat(part, len(levels) + 1, axis=1) for part in (whole.centre, whole.factor))
         return Mixture(centre, factor)._fitted(points, weights[:, None] * slices)
 
-    def refitted(self, points: np.ndarray, weights: np.ndarray, last: Round, coming: Round) -> "Mixture":
+    def refitted(self, points: np.ndarray, weights: np.ndarray, last: Round, coming: Round) -> Mixture:
         if coming.cuts:
             return self.sliced(points, weights, coming.cuts)
         belonging = (
@@ -133,7 +133,7 @@ class Mixture:
         )
         return self._fitted(points, weights[:, None] * belonging)
 
-    def _fitted(self, points: np.ndarray, shares: np.ndarray) -> "Mixture":
+    def _fitted(self, points: np.ndarray, shares: np.ndarray) -> Mixture:
         """Each component moved to the mean and covariance under its shares[row, component, point]."""
         total = shares.sum(axis=2, keepdims=True)
         shares = shares / np.maximum(total, 1e-300)

@@ -132,7 +132,7 @@ class Curves(RowLaw):
             )
         try:
             arrays = np.broadcast_arrays(*(np.asarray(value, dtype=float) for value in parameters.values()))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(
                 f"{listing(parameters)} must be numbers, or arrays of matching shapes."
             ) from None

@@ -1,6 +1,5 @@
 """Survival families. Each is one declaration, from which its likelihood, curves and simulation derive."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from misspec.definitions.family_names import STANDARD_FAMILIES
+from misspec.definitions.signatures import parameters_of
 from misspec.errors import InputError, as_list, check_choice, check_kind
 from misspec.models.math import special
 from misspec.models.math.incomplete_gamma import log_gamma_density, log_gamma_survival
@@ -73,7 +73,7 @@ class Family:
         """The arguments of the formulas. `priors` may also have helpers from which these derive."""
         if self.arguments is not None:
             return list(self.arguments)
-        arguments = list(inspect.signature(self.log_survival).parameters.values())[1:]
+        arguments = parameters_of(self.log_survival)[1:]
         return (
             list(self.priors)
             if any(a.kind is a.VAR_KEYWORD for a in arguments)

@@ -94,7 +94,7 @@ def weibull_mixture() -> Family:
 
 
 @cache
-def cure(family: "str | Family") -> Family:
+def cure(family: str | Family) -> Family:
     """Any family, with a share `cured` that never has the event. Covariates reach that share too."""
     base = get_family(family)
     return Family(
@@ -117,7 +117,7 @@ FLEXIBLE: dict[str, Callable[[], Family]] = dict(
 )
 
 
-def get_family(family: "str | Family") -> Family:
+def get_family(family: str | Family) -> Family:
     """A family by name. Any name may end in "-cure"."""
     if isinstance(family, Family):
         return family

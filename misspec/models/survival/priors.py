@@ -53,7 +53,7 @@ class DataScale:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, time: Any, event: Any, entry: Any, upper: Any, weights: Any) -> "DataScale":
+    def of(cls, time: Any, event: Any, entry: Any, upper: Any, weights: Any) -> DataScale:
         """Of tensors, or of arrays, which give constants. A row censored at time 0 counts for nothing."""
         xp: Any = np if isinstance(time, np.ndarray) else pt
 
@@ -104,7 +104,7 @@ def parse_prior(text: str) -> Tensor:
         name = call.func.id
         arguments = [float(ast.literal_eval(argument)) for argument in call.args]
         keywords = {keyword.arg: float(ast.literal_eval(keyword.value)) for keyword in call.keywords}
-    except (SyntaxError, AttributeError, ValueError, TypeError):
+    except SyntaxError, AttributeError, ValueError, TypeError:
         raise InputError(f"Cannot read the prior {text!r}. Write it like LogNormal(0, 0.5).") from None
     check_choice("distribution", name, _WRITTEN_PRIORS)
     try:

@@ -29,7 +29,7 @@ class PValues:
     unreadable: np.ndarray
 
     @classmethod
-    def of(cls, table: UserTable, column: str, is_log: bool) -> "PValues":
+    def of(cls, table: UserTable, column: str, is_log: bool) -> PValues:
         values, unreadable = table.parse(column)
         # Some programs write log10 p and some minus that, and p is at most 1.
         return cls(table, column, is_log, np.abs(values) if is_log else values, unreadable)

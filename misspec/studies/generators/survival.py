@@ -52,7 +52,7 @@ def _first_few(values: ArrayLike) -> str:
 class _Arms(RowLaw):
     """Some arms of a truth, by their places, as a law that can be adjusted."""
 
-    def __init__(self, truth: "Truth", places: np.ndarray) -> None:
+    def __init__(self, truth: Truth, places: np.ndarray) -> None:
         self.shape = places.shape
         self._log_times, self._log_cumulative = (rows[places] for rows in truth._table)
 
@@ -109,7 +109,7 @@ class Truth(Law[np.ndarray]):
     def _law(self) -> RowLaw:
         return self._curves or _Arms(self, np.arange(self.arms))
 
-    def waning(self, start: float, stop: float) -> "Truth":
+    def waning(self, start: float, stop: float) -> Truth:
         """The same, but each arm's log hazard ratio to the first shrinks to 0 between two times."""
         check_number("The start of waning", start, 0)
         check_number("The end of waning", stop, start)
@@ -118,13 +118,13 @@ class Truth(Law[np.ndarray]):
         law = Waned(self._law, _Arms(self, np.zeros(self.arms, int)), start, stop)
         return Truth(law, f"{self.label}, waning from {start:g} to {stop:g}")
 
-    def changing(self, after: float, ratio: float) -> "Truth":
+    def changing(self, after: float, ratio: float) -> Truth:
         """The same, but with its hazard multiplied by `ratio` after a time."""
         check_positive("The time of the change", after)
         check_positive("The ratio", ratio)
         return Truth(Changed(self._law, after, ratio), f"{self.label}, hazard × {ratio:g} after {after:g}")
 
-    def with_mortality(self, table: LifeTable, age: ArrayLike, unit: str, male: float = 0.5) -> "Truth":
+    def with_mortality(self, table: LifeTable, age: ArrayLike, unit: str, male: float = 0.5) -> Truth:
         """The same as an excess over the mortality of people of an `age`, or of a mix of ages, in years."""
         check_kind("The table", table, LifeTable, "the result of `misspec.life_table`")
         check_choice("unit", unit, IN_A_YEAR)

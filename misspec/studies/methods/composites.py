@@ -35,7 +35,7 @@ class Rival:
     loo: np.ndarray
 
     @classmethod
-    def of(cls, draws: Draws) -> "Rival | None":
+    def of(cls, draws: Draws) -> Rival | None:
         """None if the fit cannot be trusted, and so has no say."""
         if draws.columns["reason"][0]:
             return None

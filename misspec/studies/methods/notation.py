@@ -187,7 +187,7 @@ class _Writer:
         law = getattr(node.op, "_print_name", [type(node.op).__name__])[0]
         try:
             parameters = list(node.op.dist_params(node))
-        except (AttributeError, ValueError):  # one with no signature takes its generator and size first
+        except AttributeError, ValueError:  # one with no signature takes its generator and size first
             parameters = [own for own in node.inputs if not isinstance(own.type, RandomType)][1:]
         names = _PARAMETERS.get(law, ())
         if not names or len(names) != len(parameters):

@@ -49,7 +49,7 @@ class Estimable:
 class BaseMethod(ABC):
     """An `Estimator` with all that a study asks beyond `fit`."""
 
-    parts: Sequence["BaseMethod"] = ()
+    parts: Sequence[BaseMethod] = ()
     """Methods whose fits this one builds on, and which it shares with the rest of the study."""
     design: Design | None = None
     """How it stops a trial, if it takes looks."""

@@ -29,7 +29,7 @@ class Options:
         executor: Any,
         mcse: Mapping[str, float] | None,
         progress: bool,
-    ) -> "Options":
+    ) -> Options:
         check_count("replicates", replicates, 1, 2**62)
         check_workers(workers)
         if executor is not None and not hasattr(executor, "submit"):

@@ -33,7 +33,7 @@ _FROM_RNG = "Draw every random number from its `rng` argument"
 def _target(method: str, name: str, truth: Any, own: Estimable, others: Collection[Estimable]) -> Target:
     try:
         shape = true_array(truth).shape
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"The true value {name!r} must be a number or an array of numbers.") from None
     offered = tuple(own.shapes.get(name, shape))
     if shape != offered and np.prod(shape) * np.prod(offered) != 1:

@@ -46,7 +46,7 @@ class Workers:
                         f"The study cannot be sent to workers ({describe(error)}). Use workers=1."
                     ) from error
 
-    def __enter__(self) -> "Workers":
+    def __enter__(self) -> Workers:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -61,7 +61,7 @@ def _instructions(code: CodeType) -> Iterator[Any]:
     yield code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     for step in dis.get_instructions(code):
         if step.opname not in _LAYOUT:
-            yield step.opname
+            yield "LOAD_CONST" if step.opname == "LOAD_SMALL_INT" else step.opname  # 1 is the same as 1.0
             yield code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
 
 

@@ -75,7 +75,7 @@ class Store:
         try:
             table = pq.ParquetFile(path).read()
             about = json.loads(table.schema.metadata[b"misspec"]) | {"file": path.name}
-        except (pa.ArrowException, OSError, KeyError, TypeError):
+        except pa.ArrowException, OSError, KeyError, TypeError:
             raise InputError(
                 f"{path} is damaged. Delete it, and run the study again to redo its rows."
             ) from None

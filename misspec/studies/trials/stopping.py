@@ -31,14 +31,14 @@ class Judged:
     """Whether a probability is in a rule's own tail, where the usual draws are too few to judge it."""
 
     @classmethod
-    def of(cls, fits: Fits, design: Design, look: int, known: Estimable, level: float) -> "Judged":
+    def of(cls, fits: Fits, design: Design, look: int, known: Estimable, level: float) -> Judged:
         judge = _Judge(fits, known, level)
         success, leading = judge.meets(design.success[look])
         return cls(
             fits, success, judge.meets(design.futility[look])[0], leading, judge.is_close, judge.is_far_out
         )
 
-    def take(self, kept: np.ndarray) -> "Judged":
+    def take(self, kept: np.ndarray) -> Judged:
         arrays = self.success, self.futility, self.leading, self.is_close, self.is_far_out
         return self if kept.all() else Judged(self.fits.take(kept), *(own[kept] for own in arrays))
 

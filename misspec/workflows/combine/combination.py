@@ -35,7 +35,7 @@ class SiteFit:
     @classmethod
     def of(
         cls, factory: Callable[..., Any], sites: Mapping[str, np.ndarray], seed: int, level: float
-    ) -> "SiteFit":
+    ) -> SiteFit:
         from misspec.inference.posterior.outcomes import Failure
         from misspec.studies.methods.fitting import fit_many
 

@@ -63,7 +63,9 @@ def _pooled_table(combination: "Combination") -> Table:
     sets = [str(combination.pooled_set(model, combination.is_ratio)[0]) for model in table["model"]]
     shown = {
         "Model": table["model"],
-        "Median": list(map(point_in, *(table[name + suffix] for name in ("median", "lower", "upper")))),
+        "Median": list(
+            map(point_in, *(table[name + suffix] for name in ("median", "lower", "upper")), strict=True)
+        ),
         f"{100 * combination.level:g}% credible set": sets,
         "Chance of any effect": ["" if np.isnan(p) else chance(p) for p in table["prob_nonnull"]],
         "SD between sites" + " (log scale)" * combination.is_ratio: [
@@ -80,7 +82,7 @@ def _sites_table(combination: "Combination") -> Table:
         "In the full model": ("shrunken_median", "shrunken_lower", "shrunken_upper"),
     }
     shown = {
-        title: list(map(with_interval, *(sites[name + suffix] for name in names)))
+        title: list(map(with_interval, *(sites[name + suffix] for name in names), strict=True))
         for title, names in parts.items()
     }
     caption = f"Each site's {kind}, with its {100 * combination.level:g}% interval."

@@ -168,7 +168,13 @@ def names_of(correction: "Correction") -> list[str]:
 
 
 def _intervals(table: pd.DataFrame, title: str, point: str, suffix: str) -> list[str]:
-    return list(map(with_interval, *(table[f"{title}_{part}{suffix}"] for part in (point, "lower", "upper"))))
+    return list(
+        map(
+            with_interval,
+            *(table[f"{title}_{part}{suffix}"] for part in (point, "lower", "upper")),
+            strict=True,
+        )
+    )
 
 
 def _table(
@@ -199,7 +205,9 @@ def _results(correction: "Correction", most: int, in_full: bool) -> Table:
     level, sets = f"{100 * correction.level:g}%", table["bayes_set" + suffix].tolist()
     columns: dict[Header, Any] = {"z": [f"{z:.2f}" for z in table["naive_z"]]} if in_full else {}
     columns["As reported"] = _intervals(table, "naive", "estimate", suffix)
-    means = map(point_in, *(table[f"bayes_{part}{suffix}"] for part in ("mean", "lower", "upper")))
+    means = map(
+        point_in, *(table[f"bayes_{part}{suffix}"] for part in ("mean", "lower", "upper")), strict=True
+    )
     columns["Corrected", "Mean"] = list(means)
     columns["Corrected", f"{level} credible set"] = sets
     columns["Corrected", "Chance of an effect"] = list(map(chance, table["prob_nonnull"]))

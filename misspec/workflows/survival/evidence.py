@@ -91,7 +91,7 @@ class Registry:
         data: SurvivalData,
         people: People | None,
         control: Mapping[str, Any] | None,
-    ) -> "Registry":
+    ) -> Registry:
         projection = of_profiles(data, [control or {}], people, None)
         is_control = np.ones(len(data), bool)
         for name, level in (control or {}).items():

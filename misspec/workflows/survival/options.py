@@ -35,7 +35,7 @@ def positive_times(what: str, times: Any, zero: bool = False) -> list[float]:
     """One time or several, in order. With `zero`, 0 may be among them."""
     try:
         values = np.ravel(np.asarray(as_list(times), dtype=float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{what} must be numbers, not {times!r}.") from None
     allowed = (values >= 0 if zero else values > 0) & (values < np.inf)
     if not (0 < len(values) <= 10_000 and allowed.all()):

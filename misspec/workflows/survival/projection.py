@@ -22,20 +22,20 @@ class Rows:
     arm: np.ndarray
 
     @classmethod
-    def of(cls, data: SurvivalData, frame: pd.DataFrame) -> "Rows":
+    def of(cls, data: SurvivalData, frame: pd.DataFrame) -> Rows:
         if not data.covariates:
             return cls(None, np.zeros(len(frame), int))
         return cls(data.covariates.design(frame), data.covariates.arm_of(frame))
 
     @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+    def joined(cls, parts: Sequence[Rows]) -> Rows:
         columns = [part.x for part in parts if part.x is not None]
         return cls(np.vstack(columns) if columns else None, np.concatenate([part.arm for part in parts]))
 
-    def take(self, places: np.ndarray) -> "Rows":
+    def take(self, places: np.ndarray) -> Rows:
         return Rows(None if self.x is None else self.x[places], self.arm[places])
 
-    def averaged(self, group: np.ndarray, weights: np.ndarray) -> "Rows":
+    def averaged(self, group: np.ndarray, weights: np.ndarray) -> Rows:
         """A row for each group, whose members are all in one arm."""
         totals = np.bincount(group, weights)
         x = (

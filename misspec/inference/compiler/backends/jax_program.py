@@ -150,7 +150,7 @@ class JaxProgram:
         function = self._jax.value_and_grad(lambda point, data: self._main(point, data)[0])
         try:
             return _Loop(lambda *given: list(function(*given)), np.zeros(self._dimension), self._prepared)
-        except (NotImplementedError, ValueError):  # an operation that JAX cannot differentiate
+        except NotImplementedError, ValueError:  # an operation that JAX cannot differentiate
             return None
 
     def gradient(self, loaded: Any, rows: np.ndarray, points: np.ndarray) -> list[np.ndarray]:

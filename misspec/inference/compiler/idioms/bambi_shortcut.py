@@ -79,7 +79,7 @@ def _readings(spec: Any) -> Readings | None:
 
 
 def _are_equal(firsts: Sequence[Any], seconds: Sequence[Any]) -> bool:
-    return all(map(np.array_equal, firsts, seconds))
+    return all(map(np.array_equal, firsts, seconds, strict=False))
 
 
 @dataclass
@@ -92,7 +92,7 @@ class Shortcut:
     sources: Mapping[int, Sequence[Hashable]]
 
     @classmethod
-    def learn(cls, pilot: Sequence[tuple[Any, ModelParts]]) -> "Shortcut | None":
+    def learn(cls, pilot: Sequence[tuple[Any, ModelParts]]) -> Shortcut | None:
         """None unless whatever varies in the models is what varies in their graphs, and nothing else."""
         read = [(own, parts) for spec, parts in pilot if (own := _readings(spec))]
         forms = [(tuple(own), parts.structure, parts.labels) for own, parts in read]

@@ -50,7 +50,7 @@ class Recording:
     _filled: list[tuple[Path, bool]] = field(default_factory=list)
     _pinned: list[tuple[Path, Any]] = field(default_factory=list)
 
-    def column(self, name: str, key: Any = None) -> "Labels":
+    def column(self, name: str, key: Any = None) -> Labels:
         """An argument, or one column of a DataFrame, taken for labels."""
 
         def read(data: Mapping[str, Any]) -> Any:
@@ -60,16 +60,14 @@ class Recording:
         self._steps.append(_Step(read, (Labels(self, (), self.data, name, rows),), {}))
         return Labels(self, (len(self._steps) - 1,), read(self.data), name, rows)
 
-    def apply(
-        self, source: "Labels", function: Callable[..., Any], /, *arguments: Any, **keywords: Any
-    ) -> Any:
+    def apply(self, source: Labels, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         if any(isinstance(own, Variable) for own in (*arguments, *keywords.values())):
             raise TypeError("it combines labels with numbers")
         self._steps.append(_Step(function, arguments, keywords))
         result = function(*(own._value if isinstance(own, Labels) else own for own in arguments), **keywords)
         return self._given(source, (len(self._steps) - 1,), result)
 
-    def _given(self, source: "Labels", path: Path, result: Any) -> Any:
+    def _given(self, source: Labels, path: Path, result: Any) -> Any:
         """What the factory gets in place of a result."""
         if isinstance(result, tuple):
             return tuple(self._given(source, (*path, place), part) for place, part in enumerate(result))

@@ -14,10 +14,10 @@ class Axes:
     high: np.ndarray
     width: np.ndarray
 
-    def __getitem__(self, chosen: np.ndarray | slice | int | None) -> "Axes":
+    def __getitem__(self, chosen: np.ndarray | slice | int | None) -> Axes:
         return Axes(self.low[chosen], self.middle[chosen], self.high[chosen], self.width[chosen])
 
-    def union(self) -> "Axes":
+    def union(self) -> Axes:
         """One row that spans them all."""
         middle, width = np.median(self.middle, axis=0), np.median(self.width, axis=0)
         return Axes(self.low.min(axis=0), middle, self.high.max(axis=0), width + self.middle.std(axis=0))[

@@ -31,7 +31,7 @@ class Grid:
     normals: Normals
     log_mass: np.ndarray
 
-    def __getitem__(self, chosen: np.ndarray | slice) -> "Grid":
+    def __getitem__(self, chosen: np.ndarray | slice) -> Grid:
         return Grid(self.axes[chosen], self.normals[chosen], self.log_mass[chosen])
 
     @property
@@ -44,7 +44,7 @@ class Grid:
         return self.axes.middle
 
     @classmethod
-    def joined(cls, parts: Sequence["Grid"]) -> "Grid":
+    def joined(cls, parts: Sequence[Grid]) -> Grid:
         axes = zip(*(vars(grid.axes).values() for grid in parts), strict=True)
         log_mass = np.concatenate([grid.log_mass for grid in parts])
         return cls(
@@ -52,14 +52,12 @@ class Grid:
         )
 
     @classmethod
-    def found(
-        cls, density: Density, structure: Structure, row: np.ndarray, start: np.ndarray
-    ) -> "Grid | None":
+    def found(cls, density: Density, structure: Structure, row: np.ndarray, start: np.ndarray) -> Grid | None:
         return _lay(density, structure, row, _cold_start(structure, start), 1, is_cold=True)[1]
 
     def laid(
         self, density: Density, structure: Structure, rows: np.ndarray, seeds: np.ndarray, effort: int
-    ) -> tuple[np.ndarray, "Grid | None"]:
+    ) -> tuple[np.ndarray, Grid | None]:
         return _lay(density, structure, rows, self[np.zeros_like(rows)], effort)
 
     def normals_at(self, nodes: np.ndarray) -> Normals:
@@ -73,7 +71,7 @@ class Grid:
     def normals_near(self, scales: np.ndarray) -> Normals:
         return self.normals_at(scales[:, :, None])
 
-    def spanning(self, others: "Grid") -> "Grid":
+    def spanning(self, others: Grid) -> Grid:
         axes = others.axes.union()
         normals = self.normals_at(axes.nodes(self.count)).on_scale(np.log)
         return Grid(axes, normals.by_row(1), np.zeros_like(self.log_mass))
@@ -85,7 +83,7 @@ class Grid:
     def drawings(self) -> list[Drawing]:
         return cells.drawings(self.axes, self.count, self.log_mass)
 
-    def refitted(self, scales: np.ndarray, weights: np.ndarray, coming: Round) -> "Grid":
+    def refitted(self, scales: np.ndarray, weights: np.ndarray, coming: Round) -> Grid:
         return self
 
     def profiles(self) -> np.ndarray:

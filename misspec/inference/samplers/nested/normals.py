@@ -27,7 +27,7 @@ class Normals:
     """How the log of a typical effect's spread moves with each shared coordinate, as with a residual SD."""
 
     @classmethod
-    def about(cls, points: np.ndarray, structure: Structure, sd: float) -> "Normals":
+    def about(cls, points: np.ndarray, structure: Structure, sd: float) -> Normals:
         count, shared, (groups, width) = len(points), len(structure.shared), structure.blocks.shape
         return cls(
             points[:, structure.shared],
@@ -44,31 +44,31 @@ class Normals:
     def arrays(self) -> list[np.ndarray]:
         return list(vars(self).values())
 
-    def __getitem__(self, chosen: np.ndarray | slice | int) -> "Normals":
+    def __getitem__(self, chosen: np.ndarray | slice | int) -> Normals:
         return Normals(*(array[chosen] for array in self.arrays))
 
-    def __setitem__(self, chosen: np.ndarray, other: "Normals") -> None:
+    def __setitem__(self, chosen: np.ndarray, other: Normals) -> None:
         for mine, theirs in zip(self.arrays, other.arrays, strict=True):
             mine[chosen] = theirs
 
-    def by_row(self, rows: int) -> "Normals":
+    def by_row(self, rows: int) -> Normals:
         """With the first axis cut into one for rows and one for each row's normals."""
         return Normals(*(array.reshape(rows, len(array) // rows, *array.shape[1:]) for array in self.arrays))
 
-    def flat(self) -> "Normals":
+    def flat(self) -> Normals:
         """With those two axes joined again."""
         return Normals(*(a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]) for a in self.arrays))
 
     @classmethod
-    def joined(cls, parts: Sequence["Normals"]) -> "Normals":
+    def joined(cls, parts: Sequence[Normals]) -> Normals:
         return cls(*map(np.concatenate, zip(*(part.arrays for part in parts), strict=True)))
 
-    def on_scale(self, function: np.ufunc) -> "Normals":
+    def on_scale(self, function: np.ufunc) -> Normals:
         """SDs are interpolated as logs, which keeps them positive."""
         root, spread = _with_diagonal(self.root, function), _with_diagonal(self.spread, function)
         return replace(self, root=root, spread=spread)
 
-    def averaged(self, groups: int) -> "Normals":
+    def averaged(self, groups: int) -> Normals:
         """With the axes (row, node): so many groups, all like the average one."""
 
         def typical(array: np.ndarray) -> np.ndarray:

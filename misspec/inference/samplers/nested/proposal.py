@@ -32,7 +32,7 @@ class _Standard:
     log_density: np.ndarray
 
     @classmethod
-    def of(cls, structure: Structure, freedom: int, uniform: np.ndarray, effects: np.ndarray) -> "_Standard":
+    def of(cls, structure: Structure, freedom: int, uniform: np.ndarray, effects: np.ndarray) -> _Standard:
         """From uniforms for the scales, the shared coordinates and their radius, and from the effects' t."""
         scales, shared = len(structure.scales), len(structure.shared)
         radius = np.sqrt(freedom / (2 * gammaincinv(freedom / 2, uniform[:, -1:])))
@@ -44,7 +44,7 @@ class _Standard:
         log_density = log_t(np.vecdot(drawn, drawn), shared, freedom) + log_t(effects**2, 1, own).sum(axis=1)
         return cls(uniform[:, :scales], points, log_density)
 
-    def shifted(self, rng: np.random.Generator) -> "_Standard":
+    def shifted(self, rng: np.random.Generator) -> _Standard:
         """A copy with its own shift of the uniforms, and its own sign for each coordinate."""
         uniform = self.uniform + rng.random(self.uniform.shape[1])
         uniform -= uniform >= 1
@@ -147,16 +147,14 @@ class NestedProposal:
     structure: Structure
     layout: Layout
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "NestedProposal":
+    def __getitem__(self, rows: np.ndarray | slice) -> NestedProposal:
         return NestedProposal(self.structure, self.layout[rows])
 
     @classmethod
-    def joined(cls, parts: Sequence["NestedProposal"]) -> "NestedProposal":
+    def joined(cls, parts: Sequence[NestedProposal]) -> NestedProposal:
         return cls(parts[0].structure, parts[0].layout.joined([part.layout for part in parts]))
 
-    def refitted(
-        self, points: np.ndarray, weights: np.ndarray, last: Round, coming: Round
-    ) -> "NestedProposal":
+    def refitted(self, points: np.ndarray, weights: np.ndarray, last: Round, coming: Round) -> NestedProposal:
         return NestedProposal(
             self.structure, self.layout.refitted(points[..., self.structure.scales], weights, coming)
         )
@@ -180,7 +178,9 @@ class NestedProposal:
         log_sds = np.concatenate([own_sds, is_effect], axis=1)
         skews = (own if is_own else None for own, is_own in zip(skew, is_skewed, strict=True))
         rough = (own.astype(np.float32, "C") for own in (pull.mT, normals.fan, normals.spread, log_sds))
-        return map(partial(_Placing, self.structure), self.layout.drawings(), skews, mean, *rough)
+        return map(
+            partial(_Placing, self.structure), self.layout.drawings(), skews, mean, *rough, strict=True
+        )
 
     def points(self, seeds: np.ndarray, attempt: Round) -> tuple[np.ndarray, np.ndarray]:
         """Points for each row, and the proposal's log density at them, up to a constant."""

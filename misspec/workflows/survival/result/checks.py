@@ -24,7 +24,7 @@ class PredictiveByArm:
     arms: dict[str, Predictive]
 
     @classmethod
-    def of(cls, fitted: ModelFit) -> "PredictiveByArm":
+    def of(cls, fitted: ModelFit) -> PredictiveByArm:
         """Kaplan-Meier curves of the data and of simulated trials, which are censored as the data were."""
         plan = fitted.plan
         subjects = np.sort(np.random.default_rng(plan.seed).permutation(len(plan.data))[:_MOST_SUBJECTS])

@@ -69,7 +69,7 @@ class SurvivalFit(Reportable):
     _progress: bool = False
 
     @classmethod
-    def of(cls, plan: Plan, workers: int | None, progress: bool, rivals: Sequence[str] = ()) -> "SurvivalFit":
+    def of(cls, plan: Plan, workers: int | None, progress: bool, rivals: Sequence[str] = ()) -> SurvivalFit:
         """Fit the plan's models. With further `rivals`, they are to serve as truths, and not to be shown."""
         fits = fit_models(plan, rivals, workers, progress, will_show=not rivals)
         if not any(own.has_draws for own in fits.values()):

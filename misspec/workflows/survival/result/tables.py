@@ -45,7 +45,7 @@ def _cell(median: float, lower: float, upper: float) -> str | Noted:
 
 
 def _cells(rows: pd.DataFrame) -> list[str | Noted]:
-    return list(map(_cell, rows["median"], rows["lower"], rows["upper"]))
+    return list(map(_cell, rows["median"], rows["lower"], rows["upper"], strict=True))
 
 
 def _note(fit: "SurvivalFit") -> str:

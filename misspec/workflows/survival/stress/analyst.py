@@ -137,7 +137,7 @@ class Analyst:
         self.methods = {(own.name, part): own.method(part) for own in self.candidates for part in own.parts}
 
     @classmethod
-    def of(cls, estimands: Estimands, fits: Sequence[ModelFit], pilot: Sequence[Arguments]) -> "Analyst":
+    def of(cls, estimands: Estimands, fits: Sequence[ModelFit], pilot: Sequence[Arguments]) -> Analyst:
         """One that repeats these fits of the real trial."""
         condenses = can_condense(estimands.plan.arguments(), fits)
         return cls(estimands, [own.candidate for own in fits], pilot, condenses)
@@ -193,7 +193,7 @@ class Analyst:
             )
             return Analysed(self.estimands.of(law), loo, worst)
 
-        return list(map(joined, batch.ids.tolist(), data))
+        return list(map(joined, batch.ids.tolist(), data, strict=True))
 
     def analyse(self, candidate: Candidate, batch: Batch, cache: Cache) -> list[Analysed | Failure]:
         """One model's fit to each trial of a batch, made once."""
@@ -211,5 +211,5 @@ class Analyst:
 
         by_model = [self.analyse(own, batch, cache) for own in self.candidates]
         return cache.once(
-            (self, "compared"), lambda: list(map(compared, self._data(batch, cache), *by_model))
+            (self, "compared"), lambda: list(map(compared, self._data(batch, cache), *by_model, strict=True))
         )
