@@ -7,7 +7,7 @@ pseudo-random importance draws, written in NumPy.
 """
 
 import numpy as np
-from scipy import optimize, special, stats
+from scipy import differentiate, optimize, special, stats
 
 import misspec
 import workloads
@@ -22,11 +22,16 @@ def exact(time, event, x=None):
         return (z + p[..., 1:2]) @ event - np.exp(z).sum(axis=-1) - priors / 2
 
     mode = optimize.minimize(lambda p: -log_density(p), np.zeros(2 + x.shape[1]))
-    proposal = stats.multivariate_t(mode.x, 1.1 * mode.hess_inv, df=8, seed=0)
+    # The optimiser's own estimate of the curvature can be far out.
+    curvature = differentiate.hessian(
+        lambda p: -log_density(np.moveaxis(p, 0, -1)), mode.x, initial_step=0.05
+    )
+    proposal = stats.multivariate_t(mode.x, 1.1 * np.linalg.inv(curvature.ddf), df=8, seed=0)
     points = proposal.rvs(400_000)
     weights = special.softmax(
         np.concatenate([log_density(part) for part in np.split(points, 2000)]) - proposal.logpdf(points)
     )
+    assert 1 / (weights @ weights) > 200_000, "too few effective draws for an exact answer"
     mean = weights @ points
     return (
         mean,
