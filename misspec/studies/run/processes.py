@@ -34,16 +34,12 @@ _ONE_CORE = dict.fromkeys(
 )
 
 
-def spare_cores() -> int:
-    return loky.cpu_count() - 1
-
-
 def helpers_for(seconds: float) -> int:
     """How many are worth starting for so much work."""
     if not seconds > _WORTH_A_HELPER:
         return 0
     room = psutil.virtual_memory().available // _HELPER_BYTES
-    return min(spare_cores(), int(seconds / _WORTH_A_HELPER), room)
+    return min(loky.cpu_count() - 1, int(seconds / _WORTH_A_HELPER), room)
 
 
 @cache

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any
 
+import loky
+
 from misspec.errors import InputError, RunError, describe
-from misspec.studies.run.processes import helpers_for, open_pool, pack, spare_cores, unpack
+from misspec.studies.run.processes import helpers_for, open_pool, pack, unpack
 from misspec.studies.run.runner import ONE_AT_A_TIME, Finished, Runner, Task, describe_work
 from misspec.studies.run.schedule import Schedule
 
@@ -37,7 +39,7 @@ class Workers:
         self._deaths = 0
         self._lock = threading.Lock()
         self._stop = threading.Event()
-        if executor is not None or (workers or 1 + spare_cores()) > 1:
+        if executor is not None or (workers or loky.cpu_count()) > 1:
             try:
                 self._packed = pack(runner)
             except Exception as error:

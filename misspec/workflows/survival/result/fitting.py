@@ -31,15 +31,13 @@ def _ahead(candidate: Candidate, arguments: Mapping[str, np.ndarray], will_show:
     return fitted
 
 
-def fit_models(
-    plan: Plan, others: Sequence[str], workers: int | None, progress: bool, will_show: bool
-) -> dict[str, ModelFit]:
-    """The plan's models and those of some `others` families, in at most so many processes."""
-    candidates, arguments = candidates_of(plan, others), plan.arguments()
+def fit_models(plan: Plan, rivals: Sequence[str], workers: int | None, progress: bool) -> dict[str, ModelFit]:
+    """The plan's models. With further families as `rivals`, all are to serve as truths, and none is shown."""
+    candidates, arguments = candidates_of(plan, rivals), plan.arguments()
     parts = sum(len(own.parts) for own in candidates)
     seconds = _EACH_PART * parts + _EACH_ROW * len(plan.data) * len(candidates)
     helpers = min(helpers_for(seconds) if workers is None else workers - 1, len(candidates) - 1)
-    work = partial(_ahead, will_show=will_show) if helpers else ModelFit
+    work = partial(_ahead, will_show=not rivals) if helpers else ModelFit
     # With the slowest first, the processes finish together.
     in_turn = sorted(candidates, key=lambda own: len(own.model.family.parameters))[::-1]
     fits = {}

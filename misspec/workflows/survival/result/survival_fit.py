@@ -70,8 +70,8 @@ class SurvivalFit(Reportable):
 
     @classmethod
     def of(cls, plan: Plan, workers: int | None, progress: bool, rivals: Sequence[str] = ()) -> SurvivalFit:
-        """Fit the plan's models. With further `rivals`, they are to serve as truths, and not to be shown."""
-        fits = fit_models(plan, rivals, workers, progress, will_show=not rivals)
+        """Fit the plan's models, and those of some further families as `rivals`."""
+        fits = fit_models(plan, rivals, workers, progress)
         if not any(own.has_draws for own in fits.values()):
             raise RunError(" ".join(f"{name}: {own.reason}" for name, own in fits.items()))
         return cls(plan, fits, progress)
